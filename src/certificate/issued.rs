@@ -1,0 +1,236 @@
+//! A certificate chain and what its leaf says.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::pki_types::CertificateDer;
+use x509_parser::prelude::{FromDer, X509Certificate, X509Name};
+
+use super::{Name, pem};
+use crate::{Error, clock, crypto, node, text};
+
+/// A certificate with its intermediates, and without its key. It is cheap to clone.
+#[derive(Clone)]
+pub struct Certificate(Arc<Parsed>);
+
+struct Parsed {
+    chain: Vec<CertificateDer<'static>>,
+    names: Arc<[Name]>,
+    not_before: SystemTime,
+    not_after: SystemTime,
+    subject: Subject,
+    subject_text: String,
+    issuer: Subject,
+    issuer_text: String,
+    public_key: Vec<u8>,
+    is_for_servers: bool,
+}
+
+impl Certificate {
+    /// Marks the certificates of the standalone CA, so that a cluster's manager replaces them.
+    pub(crate) const STANDALONE_ISSUER: &str = "kubelet-certs standalone CA";
+    /// Marks a placeholder, so that it is recognised after a restart.
+    pub(crate) const PLACEHOLDER_ISSUER: &str = "kubelet-certs placeholder";
+    const LONGEST_CHAIN: usize = 16;
+
+    /// Reads the certificates of a PEM text, leaf first. Other blocks are ignored.
+    pub fn from_pem(text: &str) -> Result<Self, Error> {
+        Self::from_chain(pem::Blocks::parse(text)?.certificates)
+    }
+
+    pub(crate) fn from_chain(chain: Vec<CertificateDer<'static>>) -> Result<Self, Error> {
+        if chain.len() > Self::LONGEST_CHAIN {
+            return Err(Error::invalid(format!(
+                "the chain has {} certificates, and the limit is {}",
+                chain.len(),
+                Self::LONGEST_CHAIN
+            )));
+        }
+        let parsed = chain.iter().map(parse_x509).collect::<Result<Vec<_>, _>>()?;
+        let leaf = parsed.first().ok_or_else(|| Error::invalid("there is no CERTIFICATE block"))?;
+        let malformed = |_| Error::invalid("a certificate has a malformed or repeated extension");
+        let names = leaf.subject_alternative_name().map_err(malformed)?;
+        let names = names.iter().flat_map(|names| &names.value.general_names);
+        let purposes = leaf.extended_key_usage().map_err(malformed)?;
+        let usage = leaf.key_usage().map_err(malformed)?;
+        Ok(Self(Arc::new(Parsed {
+            names: names.filter_map(Name::from_x509).collect(),
+            not_before: clock::from_unix(leaf.validity().not_before.timestamp()),
+            not_after: clock::from_unix(leaf.validity().not_after.timestamp()),
+            subject: Subject::new(leaf.subject()),
+            subject_text: text::printable(&leaf.subject().to_string()),
+            issuer: Subject::new(leaf.issuer()),
+            issuer_text: text::printable(&leaf.issuer().to_string()),
+            public_key: leaf.public_key().raw.to_vec(),
+            is_for_servers: purposes.is_none_or(|uses| uses.value.server_auth || uses.value.any)
+                && usage.is_none_or(|usage| usage.value.digital_signature()),
+            chain: chain.clone(),
+        })))
+    }
+
+    /// The leaf and then its intermediates.
+    pub fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.0.chain
+    }
+
+    /// The chain as PEM.
+    pub fn to_pem(&self) -> String {
+        self.chain().iter().map(|der| pem::encode(pem::CERTIFICATE, der)).collect()
+    }
+
+    /// The leaf's DNS names and IPs, in its own order.
+    pub fn names(&self) -> &[Name] {
+        &self.0.names
+    }
+
+    /// Whether a Go client that dials `host` finds it among the names. The CN never counts.
+    pub fn covers(&self, host: &str) -> bool {
+        self.names().iter().any(|name| name.matches(host))
+    }
+
+    /// The start of the validity period.
+    pub fn not_before(&self) -> SystemTime {
+        self.0.not_before
+    }
+
+    /// The end of the validity period.
+    pub fn not_after(&self) -> SystemTime {
+        self.0.not_after
+    }
+
+    /// The subject, for display.
+    pub fn subject(&self) -> &str {
+        &self.0.subject_text
+    }
+
+    /// The issuer, for display.
+    pub fn issuer(&self) -> &str {
+        &self.0.issuer_text
+    }
+
+    /// As `status` and `check` print it.
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "subject": self.subject(),
+            "issuer": self.issuer(),
+            "names": self.names(),
+            "notBefore": text::time(self.not_before()),
+            "notAfter": text::time(self.not_after()),
+            "sha256": text::hex(&self.fingerprint()),
+        })
+    }
+
+    pub(crate) fn shared_names(&self) -> Arc<[Name]> {
+        self.0.names.clone()
+    }
+
+    pub(crate) fn is_valid_at(&self, time: SystemTime) -> bool {
+        self.not_before() <= time && time <= self.not_after()
+    }
+
+    /// The DER SubjectPublicKeyInfo.
+    pub(crate) fn public_key(&self) -> &[u8] {
+        &self.0.public_key
+    }
+
+    pub(crate) fn fingerprint(&self) -> [u8; 32] {
+        // `from_chain` refuses an empty chain.
+        crypto::sha256(&self.0.chain[0])
+    }
+
+    pub(crate) fn common_name(&self) -> Option<&str> {
+        self.0.subject.common_name()
+    }
+
+    pub(crate) fn belongs_to(&self, node_name: &str) -> bool {
+        self.0.subject.node_name() == Some(node_name)
+    }
+
+    pub(crate) fn is_for_servers(&self) -> bool {
+        self.0.is_for_servers
+    }
+
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.0.issuer.common_name() == Some(Self::PLACEHOLDER_ISSUER)
+    }
+
+    pub(crate) fn is_standalone(&self) -> bool {
+        self.0.issuer.common_name() == Some(Self::STANDALONE_ISSUER)
+    }
+
+    /// The kubelet's fallback is `HOST@TIME`, signed by a throw-away `HOST-ca@TIME`.
+    pub(crate) fn is_kubelet_default(&self) -> bool {
+        let issuer = self.0.issuer.common_name().and_then(|name| name.rsplit_once("-ca@"));
+        let subject = self.common_name().and_then(|name| name.rsplit_once('@'));
+        issuer.zip(subject).is_some_and(|(issuer, subject)| issuer.0 == subject.0)
+    }
+}
+
+impl PartialEq for Certificate {
+    fn eq(&self, other: &Self) -> bool {
+        self.chain() == other.chain()
+    }
+}
+
+impl Eq for Certificate {}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Certificate")
+            .field("subject", &self.subject())
+            .field("names", &self.names())
+            .field("not_after", &text::time(self.not_after()))
+            .finish_non_exhaustive()
+    }
+}
+
+/// The attributes that Kubernetes reads. A signer re-encodes a subject, so bytes cannot be compared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Subject {
+    /// `None` stands for a value that is not text.
+    common_names: Vec<Option<String>>,
+    organizations: Vec<Option<String>>,
+}
+
+impl Subject {
+    pub(super) fn new(name: &X509Name<'_>) -> Self {
+        let text = |value: &x509_parser::x509::AttributeTypeAndValue<'_>| {
+            value.as_str().ok().map(str::to_owned)
+        };
+        Self {
+            common_names: name.iter_common_name().map(text).collect(),
+            organizations: name.iter_organization().map(text).collect(),
+        }
+    }
+
+    /// The CN, if there is exactly one.
+    pub(crate) fn common_name(&self) -> Option<&str> {
+        only(&self.common_names)
+    }
+
+    /// The O, if there is exactly one.
+    pub(crate) fn organization(&self) -> Option<&str> {
+        only(&self.organizations)
+    }
+
+    /// `NAME`, if the subject is `O=system:nodes, CN=system:node:NAME`.
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        let name = self.common_name()?.strip_prefix(node::USER_PREFIX)?;
+        (self.organization()? == node::GROUP).then_some(name)
+    }
+}
+
+fn only(values: &[Option<String>]) -> Option<&str> {
+    match values {
+        [value] => value.as_deref(),
+        _ => None,
+    }
+}
+
+pub(super) fn parse_x509<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
+    match X509Certificate::from_der(der) {
+        Ok(([], certificate)) => Ok(certificate),
+        _ => Err(Error::invalid("a CERTIFICATE block does not hold an X.509 certificate")),
+    }
+}

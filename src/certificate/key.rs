@@ -1,0 +1,103 @@
+//! Private keys: made here, wiped on drop, and never printed.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::SigningKey;
+use zeroize::Zeroizing;
+
+use crate::Error;
+
+/// The type of the keys that a manager makes. Stored RSA keys are also served.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyType {
+    /// ECDSA on P-256, as the kubelet makes.
+    #[default]
+    EcdsaP256,
+    /// ECDSA on P-384.
+    EcdsaP384,
+}
+
+impl FromStr for KeyType {
+    type Err = Error;
+
+    /// Parses `ecdsa-p256` or `ecdsa-p384`. Case, punctuation and `ecdsa` are optional.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let plain = text.to_ascii_lowercase().replace(['-', '_', ' '], "");
+        match plain.strip_prefix("ecdsa").unwrap_or(&plain) {
+            "p256" => Ok(Self::EcdsaP256),
+            "p384" => Ok(Self::EcdsaP384),
+            _ => Err(Error::invalid("unknown key type; use ecdsa-p256 or ecdsa-p384")),
+        }
+    }
+}
+
+/// A private key in PKCS#8, SEC1 or PKCS#1 form.
+pub(crate) struct Key(Zeroizing<PrivateKeyDer<'static>>);
+
+impl Key {
+    pub(super) fn new(der: PrivateKeyDer<'static>) -> Self {
+        Self(Zeroizing::new(der))
+    }
+
+    pub(crate) fn generate(key_type: KeyType) -> Result<Self, Error> {
+        let algorithm = match key_type {
+            KeyType::EcdsaP256 => &rcgen::PKCS_ECDSA_P256_SHA256,
+            KeyType::EcdsaP384 => &rcgen::PKCS_ECDSA_P384_SHA384,
+        };
+        let pair = Zeroizing::new(rcgen::KeyPair::generate_for(algorithm).map_err(Error::crypto)?);
+        Ok(Self::new(PrivateKeyDer::Pkcs8(pair.serialize_der().into())))
+    }
+
+    /// The key as rcgen signs with it.
+    pub(crate) fn for_rcgen(&self) -> Result<Zeroizing<rcgen::KeyPair>, Error> {
+        rcgen::KeyPair::try_from(&*self.0).map(Zeroizing::new).map_err(Error::crypto)
+    }
+
+    /// The key as rustls signs with it, if it is the private half of `public_key` (a DER
+    /// SubjectPublicKeyInfo).
+    pub(crate) fn for_rustls(
+        &self,
+        public_key: &[u8],
+        provider: &CryptoProvider,
+    ) -> Result<Arc<dyn SigningKey>, Error> {
+        let key = provider.key_provider.load_private_key(self.0.clone_key());
+        let key =
+            key.map_err(|_| Error::invalid("the key is damaged or of an unsupported type"))?;
+        match key.public_key() {
+            Some(own) if own.as_ref() == public_key => Ok(key),
+            Some(_) => Err(Error::invalid("the certificate is for another key")),
+            None => Err(Error::crypto("the provider does not show public keys")),
+        }
+    }
+
+    pub(crate) fn to_pem(&self) -> Zeroizing<String> {
+        let label = match &*self.0 {
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        Zeroizing::new(super::pem::encode(label, self.0.secret_der()))
+    }
+
+    /// `public` and then the key, as one file holds them.
+    pub(crate) fn appended_to(&self, public: &str) -> Zeroizing<String> {
+        Zeroizing::new([public, &self.to_pem()].concat())
+    }
+}
+
+impl Clone for Key {
+    fn clone(&self) -> Self {
+        Self::new(self.0.clone_key())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}

@@ -1,0 +1,25 @@
+//! From a Node's addresses to a checked certificate: template, key, request and answer.
+
+mod answer;
+mod issued;
+mod key;
+mod name;
+mod pair;
+pub(crate) mod pem;
+mod request;
+#[cfg(test)]
+pub(crate) mod samples;
+mod template;
+mod trust;
+
+pub(crate) use answer::check_answer;
+pub use issued::Certificate;
+pub(crate) use key::Key;
+pub use key::KeyType;
+pub use name::Name;
+pub(crate) use name::{is_well_formed, uncovered};
+pub(crate) use pair::Pair;
+pub use request::SigningRequest;
+pub(crate) use request::{KeyedRequest, ParsedRequest, request_params};
+pub use template::Template;
+pub(crate) use trust::Trust;

@@ -1,0 +1,176 @@
+//! The flags and value grammars that several commands share.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use ipnet::IpNet;
+
+use crate::approver::{Pattern, Policy};
+use crate::cluster::Source;
+use crate::{Error, FeatureGates};
+
+pub(super) const CERT_DIR: &str = "/var/lib/kubelet/pki";
+
+#[derive(Args)]
+pub(super) struct GateFlags {
+    /// Feature gates, as the kubelet writes them: AllowDNSOnlyNodeCSR=true|false (default false)
+    #[arg(long, value_name = "NAME=BOOL,...", value_parser = gates)]
+    feature_gates: Vec<String>,
+}
+
+impl GateFlags {
+    /// Repeated flags add up, as the kubelet's do.
+    pub(super) fn gates(&self) -> Result<FeatureGates, Error> {
+        self.feature_gates.join(",").parse()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Approval policy")]
+pub(super) struct PolicyFlags {
+    /// Approve only IPs in these ranges
+    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
+    allow_cidr: Vec<IpNet>,
+    /// Approve only the node's own name and DNS names like these; {node} is its name, {short} its
+    /// first label, and * any part of one label
+    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',')]
+    allow_dns: Vec<Pattern>,
+    /// Deny IPs in these ranges
+    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
+    deny_cidr: Vec<IpNet>,
+    /// Deny DNS names like these; a leading *. reaches any depth
+    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',')]
+    deny_dns: Vec<Pattern>,
+    /// Let several Nodes hold the IPs in these ranges, as they do behind NAT
+    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
+    shared_cidr: Vec<IpNet>,
+    /// Ignore the claims of a Node that has not been Ready for this long
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    stale_node_after: Option<Duration>,
+    /// Approve only requests that ask for at most this lifetime; a stock kubelet asks for none
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    max_lifetime: Option<Duration>,
+    #[command(flatten)]
+    gates: GateFlags,
+}
+
+impl PolicyFlags {
+    pub(super) fn policy(self) -> Result<Policy, Error> {
+        Ok(Policy {
+            gates: self.gates.gates()?,
+            allow_cidr: self.allow_cidr,
+            allow_dns: self.allow_dns,
+            deny_cidr: self.deny_cidr,
+            deny_dns: self.deny_dns,
+            shared_cidr: self.shared_cidr,
+            stale_node_after: self.stale_node_after,
+            max_lifetime: self.max_lifetime,
+        })
+    }
+}
+
+/// `--kubeconfig`, else the files in `KUBECONFIG`.
+pub(super) fn kubeconfig(flag: Option<PathBuf>, context: Option<String>) -> Option<Source> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let paths = match flag {
+        Some(path) => vec![path],
+        None => {
+            std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
+        }
+    };
+    (!paths.is_empty()).then_some(Source::Files(paths, context))
+}
+
+/// As kubectl: `--kubeconfig`, `KUBECONFIG`, `~/.kube/config`, and in a pod its ServiceAccount.
+pub(super) fn kubeconfig_like_kubectl(flag: Option<PathBuf>, context: Option<String>) -> Source {
+    let in_home = std::env::home_dir().unwrap_or_default().join(".kube/config");
+    let is_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    kubeconfig(flag, context.clone()).unwrap_or_else(|| match is_pod && !in_home.exists() {
+        true => Source::InCluster,
+        false => Source::Files(vec![in_home], context),
+    })
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, Error> {
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if duration.as_secs() <= i32::MAX as u64 => Ok(duration),
+        Ok(_) => Err(Error::invalid("that is over 68 years; give less")),
+        Err(_) => Err(Error::invalid(
+            "not a duration; write a number and a unit, such as 90s, 10m, 1h30m or 30d",
+        )),
+    }
+}
+
+/// `HOST:PORT`, with IPv6 in brackets. The host may be empty.
+pub(super) fn host_and_port(text: &str) -> Result<(String, u16), Error> {
+    let parts = text.trim().rsplit_once(':').and_then(|(host, port)| {
+        let bracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let host = bracketed.or(Some(host).filter(|host| !host.contains([':', '/', ' '])))?;
+        Some((host.to_owned(), port.parse().ok()?))
+    });
+    parts.ok_or_else(|| Error::invalid("not HOST:PORT; write it as 127.0.0.1:10250 or [::1]:10250"))
+}
+
+/// A group's number, or its name in `/etc/group`.
+pub(super) fn group(text: &str) -> Result<u32, Error> {
+    let by_name = || {
+        let groups = std::fs::read_to_string("/etc/group").ok()?;
+        let entry =
+            groups.lines().find_map(|line| line.strip_prefix(text.trim())?.strip_prefix(':'))?;
+        entry.split(':').nth(1)?.parse().ok()
+    };
+    let group = text.trim().parse().ok().or_else(by_name);
+    group.ok_or_else(|| Error::invalid("there is no such group in /etc/group; give its number"))
+}
+
+fn gates(text: &str) -> Result<String, Error> {
+    text.parse::<FeatureGates>().map(|_| text.to_owned())
+}
+
+/// A range, or one address. An IPv4-mapped range means the IPv4 one, as addresses do.
+pub(super) fn cidr(text: &str) -> Result<IpNet, Error> {
+    let bare = text.trim().replace(['[', ']'], "");
+    let range = bare.parse::<IpNet>().or_else(|_| bare.parse::<IpAddr>().map(IpNet::from));
+    let range = range
+        .map_err(|_| Error::invalid("not a range; write it as 10.0.0.0/8 or 2001:db8::/32"))?
+        .trunc();
+    let mapped = match range {
+        IpNet::V6(v6) => v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96)),
+        IpNet::V4(_) => None,
+    };
+    Ok(mapped.and_then(|(ip, length)| IpNet::new(ip.into(), length).ok()).unwrap_or(range))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_parse_as_people_write_them() {
+        let range = |text| cidr(text).map(|it| it.to_string()).ok();
+        let socket = |text| host_and_port(text).map(|(host, port)| format!("{host} {port}")).ok();
+        let seconds = |text| duration(text).map(|it| it.as_secs().to_string()).ok();
+        for (name, parsed, expected) in [
+            ("a range with spaces", range(" 10.0.0.0/8 "), Some("10.0.0.0/8")),
+            ("a range with host bits", range("10.1.2.3/8"), Some("10.0.0.0/8")),
+            ("one address", range("[2001:DB8::1]"), Some("2001:db8::1/128")),
+            ("a mapped range", range("::ffff:10.0.0.0/104"), Some("10.0.0.0/8")),
+            ("a prefix that is too long", range("10.0.0.0/33"), None),
+            ("IPv6 and a port", socket(" [::1]:80"), Some("::1 80")),
+            ("only a port", socket(":80"), Some(" 80")),
+            ("IPv6 with no brackets", socket("::1:80"), None),
+            ("a URL", socket("http://a:80"), None),
+            ("no port", socket("localhost"), None),
+            ("Go's duration", seconds("1h30m0s"), Some("5400")),
+            ("a fraction", seconds("1.5h"), Some("5400")),
+            ("days", seconds(" 30d "), Some("2592000")),
+            ("no unit", seconds("90"), None),
+            ("negative", seconds("-1s"), None),
+            ("for ever", seconds("9999999999y"), None),
+        ] {
+            assert_eq!(parsed.as_deref(), expected, "{name}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! certificates.k8s.io/v1 as a [`Signer`]: one call to file a request, and one to watch it.
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::{
+    CertificateSigningRequest, CertificateSigningRequestSpec,
+};
+use kube::api::{ObjectMeta, PostParams};
+
+use super::objects::{Phase, REQUESTS, Request};
+use super::{Api, ApiError, Change, Selection};
+use crate::certificate::ParsedRequest;
+use crate::{Answer, Progress, Signer, SignerError, SigningRequest};
+
+pub(crate) struct CsrSigner(pub(crate) Api);
+
+impl Signer for CsrSigner {
+    async fn submit(
+        &self,
+        request: &SigningRequest,
+        progress: &Progress,
+    ) -> Result<Answer, SignerError> {
+        let create =
+            kube::core::Request::new(REQUESTS).create(&PostParams::default(), manifest(request));
+        match self.0.call::<Request>(create).await {
+            Ok(filed) => {
+                progress.awaiting_approval();
+                let version = filed.metadata.resource_version.clone();
+                self.follow(request, Some((filed, version)), progress).await
+            }
+            // An earlier attempt got through, and its reply was lost.
+            Err(error) if error.code() == Some(409) => self.resume(request, progress).await,
+            // The request itself is refused, so sending it again cannot help.
+            Err(error) if matches!(error.code(), Some(400 | 413 | 422)) => {
+                Ok(Answer::Failed(error.to_string()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn resume(
+        &self,
+        request: &SigningRequest,
+        progress: &Progress,
+    ) -> Result<Answer, SignerError> {
+        self.follow(request, None, progress).await
+    }
+}
+
+impl CsrSigner {
+    /// Watches from `known`, an object and the version at which it was so, or else from a list.
+    async fn follow(
+        &self,
+        request: &SigningRequest,
+        mut known: Option<(Request, String)>,
+        progress: &Progress,
+    ) -> Result<Answer, SignerError> {
+        let selection = Selection::<Request>::new(REQUESTS).named(request.name());
+        loop {
+            match self.watch(&selection, request, known.take(), progress).await {
+                // An expired watch is routine.
+                Err(error) if error.code() == Some(410) => tokio::time::sleep(RELIST_PAUSE).await,
+                ended => return Ok(ended?),
+            }
+        }
+    }
+
+    async fn watch(
+        &self,
+        selection: &Selection<Request>,
+        request: &SigningRequest,
+        known: Option<(Request, String)>,
+        progress: &Progress,
+    ) -> Result<Answer, ApiError> {
+        let (mut object, version) = match known {
+            Some(known) => known,
+            None => {
+                let (mut objects, version) = selection.collect(&self.0).await?;
+                let Some(object) = objects.pop() else {
+                    return Ok(Answer::Gone);
+                };
+                (object, version)
+            }
+        };
+        if let Some(answer) = answer(&object, request) {
+            return Ok(answer);
+        }
+        let mut watch = selection.watch(&self.0, version).await?;
+        loop {
+            match object.phase() {
+                Phase::Approved => progress.awaiting_signature(),
+                _ => progress.awaiting_approval(),
+            }
+            object = match watch.next().await? {
+                Change::Applied(object) => object,
+                Change::Deleted(_) => return Ok(Answer::Gone),
+            };
+            if let Some(answer) = answer(&object, request) {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+fn answer(object: &Request, request: &SigningRequest) -> Option<Answer> {
+    let carries_our_key = ParsedRequest::from_pem(&object.spec.request.0)
+        .is_ok_and(|theirs| theirs.public_key == request.public_key());
+    if !carries_our_key || object.spec.signer_name != SigningRequest::SIGNER_NAME {
+        return Some(Answer::Gone);
+    }
+    match object.phase() {
+        Phase::Pending | Phase::Approved => None,
+        Phase::Denied(words) => Some(Answer::Denied(words)),
+        Phase::Failed(words) => Some(Answer::Failed(words)),
+        Phase::Issued(pem) => Some(Answer::Issued(pem)),
+    }
+}
+
+fn manifest(request: &SigningRequest) -> Vec<u8> {
+    let object = CertificateSigningRequest {
+        metadata: ObjectMeta { name: Some(request.name().to_owned()), ..ObjectMeta::default() },
+        spec: CertificateSigningRequestSpec {
+            request: ByteString(request.to_pem().into()),
+            signer_name: SigningRequest::SIGNER_NAME.to_owned(),
+            usages: Some(request.usages().iter().map(|usage| usage.to_string()).collect()),
+            expiration_seconds: request.lifetime().and_then(|it| it.as_secs().try_into().ok()),
+            ..CertificateSigningRequestSpec::default()
+        },
+        status: None,
+    };
+    serde_json::json!(object).to_string().into()
+}
+
+const RELIST_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);

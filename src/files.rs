@@ -1,0 +1,57 @@
+//! Bounded reads of text files, as editors and shells really save them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use zeroize::Zeroizing;
+
+use crate::{Error, ErrorKind};
+
+/// The largest file that is read. The largest certificate that we would request is 0.7 MiB.
+pub(crate) const LARGEST_FILE: usize = 2 << 20;
+
+/// Reads a regular file, which may hold a key, as text.
+pub(crate) fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
+    // Without NONBLOCK, opening a named pipe would wait for a writer.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::empty());
+    let file = File::from(file.map_err(|error| unreadable(path, &error.into()))?);
+    let metadata = file.metadata().map_err(|error| unreadable(path, &error))?;
+    if !metadata.is_file() {
+        return Err(Error::invalid("not a regular file; name a file").about(path.display()));
+    }
+    if metadata.len() > LARGEST_FILE as u64 {
+        let message = "larger than the limit of 2 MiB; check that it is the right file";
+        return Err(Error::invalid(message).about(path.display()));
+    }
+    // Sized in advance, so that growing leaves no copy of a key behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
+    let read = file.take(LARGEST_FILE as u64).read_to_end(&mut bytes);
+    read.map_err(|error| unreadable(path, &error))?;
+    Ok(decode(&bytes))
+}
+
+/// UTF-8 with or without a byte-order mark, or UTF-16 with one.
+pub(crate) fn decode(bytes: &[u8]) -> Zeroizing<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().copied().map(unit);
+        String::from_utf16_lossy(&Zeroizing::new(units.collect::<Vec<_>>()))
+    };
+    Zeroizing::new(match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    })
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    let (kind, cure) = match error.kind() {
+        io::ErrorKind::NotFound => (ErrorKind::NotFound, "check the path"),
+        io::ErrorKind::PermissionDenied => (ErrorKind::Io, "run as a user who may read it"),
+        _ => (ErrorKind::Io, "check the path and the disk"),
+    };
+    let path = path.display();
+    Error::new(kind, format!("cannot read {path}: {error}; {cure}"))
+}

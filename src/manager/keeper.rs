@@ -1,0 +1,125 @@
+//! Holds the keys and certificates that the state machine only hears about.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use rustls::crypto::CryptoProvider;
+
+use crate::certificate::{Pair, Trust};
+use crate::reason::Condition;
+use crate::rotation::Held;
+use crate::store::{Folder, Pending};
+use crate::tls::Resolver;
+use crate::{Certificate, Error, ErrorKind, Reason, text};
+
+/// The stored pair, the request and the answer, and the standards that they are held to.
+pub(super) struct Keeper {
+    pub(super) stored: Option<Pair>,
+    pub(super) pending: Option<Pending>,
+    /// The checked answer, until it is stored.
+    pub(super) answer: Option<Pair>,
+    /// `None` until it is certain. Until then no pair is turned away for its subject.
+    pub(super) node_name: Option<String>,
+    pub(super) trust: Option<Trust>,
+    pub(super) trust_file: Option<PathBuf>,
+    pub(super) provider: Arc<CryptoProvider>,
+    pub(super) resolver: Arc<Resolver>,
+}
+
+impl Keeper {
+    /// The stored pair, unless it is another node's.
+    pub(super) fn current(&self) -> Option<&Pair> {
+        let is_ours = |pair: &&Pair| {
+            let belongs = |name: &String| pair.certificate.belongs_to(name);
+            pair.certificate.is_placeholder() || self.node_name.as_ref().is_none_or(belongs)
+        };
+        self.stored.as_ref().filter(is_ours)
+    }
+
+    /// Serves the stored pair if it is ours, and describes it.
+    pub(super) fn serve_stored(&self, now: SystemTime) -> Option<Held> {
+        let current = self.current();
+        self.resolver.serve(current);
+        current.map(|pair| Held {
+            defect: self.defect(&pair.certificate, now),
+            ..Held::from(&pair.certificate)
+        })
+    }
+
+    pub(super) fn warn_if_foreign(&self) {
+        if let (Some(pair), Some(name), None) = (&self.stored, &self.node_name, self.current()) {
+            let subject = text::quoted(pair.certificate.subject());
+            tracing::warn!(
+                "not serving the stored certificate: it is for {subject}, and this node is {name}"
+            );
+        }
+    }
+
+    /// Whether the bundle changed. One that is being rewritten leaves the last in force.
+    pub(super) fn reload_trust(&mut self) -> bool {
+        match self.trust_file.as_deref().map(Trust::read) {
+            Some(Ok(trust)) => self.trust.replace(trust) != self.trust,
+            Some(Err(error)) => {
+                tracing::warn!("keeping the signer's CA bundle as it was: {error}");
+                false
+            }
+            None => false,
+        }
+    }
+
+    fn defect(&self, certificate: &Certificate, now: SystemTime) -> Option<Condition> {
+        let (reason, defect) = match &self.trust {
+            _ if certificate.is_placeholder() => (Reason::NoCertificate, "is a placeholder".into()),
+            _ if !certificate.is_for_servers() => {
+                (Reason::BadCertificate, "is not for server use".into())
+            }
+            Some(trust) => {
+                let error = trust.verify(certificate, now, &self.provider).err()?;
+                (Reason::UntrustedIssuer, format!("does not chain to the signer's CA ({error})"))
+            }
+            None if certificate.is_standalone() => {
+                (Reason::UntrustedIssuer, "is from the standalone CA".into())
+            }
+            None => return None,
+        };
+        Some(Condition::new(reason, format!("the stored certificate {defect}")))
+    }
+}
+
+impl From<&Certificate> for Held {
+    fn from(certificate: &Certificate) -> Self {
+        // The serial number and the key are random, so the fingerprint is too.
+        let [a, b, c, d, ..] = certificate.fingerprint();
+        Self {
+            not_before: certificate.not_before(),
+            not_after: certificate.not_after(),
+            names: certificate.shared_names(),
+            draw: f64::from(u32::from_be_bytes([a, b, c, d])) / f64::from(u32::MAX),
+            defect: None,
+        }
+    }
+}
+
+/// The folder, if there is one, for use from async code.
+#[derive(Clone, Default)]
+pub(crate) struct SharedFolder(Option<Arc<Mutex<Folder>>>);
+
+impl SharedFolder {
+    pub(super) fn new(folder: Option<Folder>) -> Self {
+        Self(folder.map(|folder| Arc::new(Mutex::new(folder))))
+    }
+
+    /// Runs `work` off the runtime's threads, as a sync can take seconds.
+    pub(crate) async fn run<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Folder) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(folder) = self.0.clone() else {
+            return Ok(T::default());
+        };
+        let locked = move || work(&mut folder.lock().unwrap_or_else(PoisonError::into_inner));
+        let done = tokio::task::spawn_blocking(locked).await;
+        done.map_err(|error| Error::new(ErrorKind::Stopped, error))?
+    }
+}

@@ -1,0 +1,126 @@
+//! Runs the state machine on tokio, and gives the host a handle to it.
+
+mod builder;
+mod driver;
+mod feed;
+mod keeper;
+mod status;
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use rustls::server::ResolvesServerCert;
+use tokio::sync::{Notify, watch};
+
+pub use builder::Builder;
+#[cfg(feature = "cli")]
+pub(crate) use builder::{Built, Opened};
+pub(crate) use feed::{NodeFeed, NodeState};
+pub(crate) use keeper::SharedFolder;
+pub use status::Status;
+
+use crate::tls::Resolver;
+use crate::{Certificate, Error, ErrorKind};
+
+/// A handle to a certificate manager. Clones share the manager.
+#[derive(Clone)]
+pub struct Manager {
+    status: watch::Receiver<Status>,
+    resolver: Arc<Resolver>,
+    renew: Arc<Notify>,
+}
+
+impl Manager {
+    /// Starts to set up a manager for the Node by this name, which is trimmed and lower-cased.
+    pub fn builder(node_name: impl Into<String>) -> Builder {
+        Builder::new(Some(node_name.into()))
+    }
+
+    /// A resolver for [`rustls::ConfigBuilder::with_cert_resolver`] that always has the newest
+    /// certificate.
+    ///
+    /// Handshakes fail until there is one. An expired certificate is served until it is replaced,
+    /// because this host's clock may be the one that is wrong.
+    pub fn resolver(&self) -> Arc<dyn ResolvesServerCert> {
+        self.resolver.clone()
+    }
+
+    /// The stored certificate, if there is one.
+    pub fn certificate(&self) -> Option<Certificate> {
+        self.status.borrow().certificate.clone()
+    }
+
+    /// Where the manager stands now.
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// Waits until a valid certificate from the signer is stored. It fails only if the [`Task`] is
+    /// dropped first.
+    pub async fn ready(&self) -> Result<Certificate, Error> {
+        let status = self.wait_for(Status::is_ready).await?;
+        status.certificate.ok_or_else(stopped)
+    }
+
+    /// Waits until the status differs from the last that this handle's `changed` gave. Quick
+    /// changes may be merged. It fails only if the [`Task`] is dropped.
+    pub async fn changed(&mut self) -> Result<Status, Error> {
+        self.status.changed().await.map_err(|_| stopped())?;
+        Ok(self.status.borrow_and_update().clone())
+    }
+
+    /// Asks for a new certificate now, even during the wait that follows a denial. A request that
+    /// is already waiting counts as the new one.
+    pub fn renew_now(&self) {
+        self.renew.notify_one();
+    }
+
+    pub(crate) async fn wait_for(
+        &self,
+        test: impl FnMut(&Status) -> bool,
+    ) -> Result<Status, Error> {
+        let mut status = self.status.clone();
+        let found = status.wait_for(test).await.map_err(|_| stopped())?;
+        Ok(found.clone())
+    }
+}
+
+impl fmt::Debug for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Manager").field(&self.status()).finish()
+    }
+}
+
+/// The manager's work, for the host to spawn on tokio. It never ends.
+///
+/// Dropping it stops the manager and frees its folder. The resolver keeps its last certificate.
+#[must_use = "a manager does nothing until its task is spawned"]
+pub struct Task(Pin<Box<dyn Future<Output = ()> + Send>>);
+
+impl Task {
+    /// Adds work that lives and dies with the manager.
+    fn with(self, more: impl Future<Output = ()> + Send + 'static) -> Self {
+        // The addition goes first, so that what it has for the manager is there at the first poll.
+        Self(Box::pin(async { tokio::join!(biased; more, self).1 }))
+    }
+}
+
+impl Future for Task {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").finish_non_exhaustive()
+    }
+}
+
+fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the manager's task was dropped; spawn it and keep it running")
+}

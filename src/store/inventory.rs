@@ -1,0 +1,110 @@
+//! Reads a certificate folder. It takes no lock and changes nothing.
+
+use std::fs;
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustls::crypto::CryptoProvider;
+
+use super::names::{self, CURRENT, PREVIOUS, UPDATED};
+use super::records::{self, Pending};
+use crate::certificate::Pair;
+use crate::rotation::Refusal;
+use crate::{Error, ErrorKind, files};
+
+/// A view of a folder, ours or a kubelet's.
+#[derive(Clone, Copy)]
+pub(crate) struct Inventory<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) provider: &'a CryptoProvider,
+}
+
+/// A whole pair, and the file in the folder that holds it.
+pub(super) struct Located {
+    pub(super) file: String,
+    pub(super) pair: Pair,
+}
+
+impl Inventory<'_> {
+    /// The pair behind the current link.
+    pub(crate) fn current(&self) -> Result<Pair, Error> {
+        // A reader can lose the race with a rotation, which renames the file behind the link.
+        let located = self.follow(CURRENT).or_else(|_| self.follow(CURRENT));
+        located.map(|located| located.pair)
+    }
+
+    /// The request that waits for its answer.
+    pub(crate) fn pending(&self) -> Result<Pending, Error> {
+        Pending::read(&self.path.join(names::PENDING), self.provider)
+    }
+
+    /// The last refusal, unless a certificate was stored since.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        records::parse_refusal(&files::read(&self.path.join(names::REFUSAL)).ok()?)
+    }
+
+    pub(super) fn read_pair(&self, name: &str) -> Result<Pair, Error> {
+        let path = self.path.join(name);
+        Pair::from_pem(&files::read(&path)?, self.provider)
+            .map_err(|error| error.about(path.display()))
+    }
+
+    /// The file that `name` stands for. A link is followed by its base name, because a kubelet's
+    /// is absolute and the folder may be mounted elsewhere.
+    pub(super) fn target(&self, name: &str) -> String {
+        let link = fs::read_link(self.path.join(name)).ok();
+        let base = link.as_deref().and_then(Path::file_name).and_then(|base| base.to_str());
+        base.unwrap_or(name).to_owned()
+    }
+
+    pub(super) fn follow(&self, name: &str) -> Result<Located, Error> {
+        let file = self.target(name);
+        Ok(Located { pair: self.read_pair(&file)?, file })
+    }
+
+    /// The pair to serve after whatever happened to the folder: that of an interrupted change, else
+    /// the current one, else the newest that has not expired.
+    pub(super) fn best(&self, now: SystemTime) -> Result<Option<Located>, Error> {
+        let damage = match self.follow(UPDATED).or_else(|_| self.follow(CURRENT)) {
+            Ok(located) => return Ok(Some(located)),
+            // A pair that we may not read is not known to be damaged, and must not be replaced.
+            Err(error) if error.kind() == ErrorKind::Io && self.is_denied(CURRENT) => {
+                return Err(error);
+            }
+            Err(error) => error,
+        };
+        let files = [PREVIOUS.to_owned()].into_iter().chain(self.dated());
+        let fallback = files
+            .filter_map(|file| Some(Located { pair: self.read_pair(&file).ok()?, file }))
+            .filter(|located| now < located.pair.certificate.not_after())
+            .max_by_key(|located| {
+                let certificate = &located.pair.certificate;
+                (!certificate.is_placeholder(), certificate.not_before())
+            });
+        match &fallback {
+            Some(Located { file, .. }) => tracing::warn!("falling back to {file}: {damage}"),
+            None if fs::symlink_metadata(self.path.join(CURRENT)).is_ok() => {
+                tracing::warn!("the stored pair is damaged, so a new one is needed: {damage}");
+            }
+            None => {}
+        }
+        Ok(fallback)
+    }
+
+    /// The dated files, oldest first.
+    pub(super) fn dated(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.path).into_iter().flatten().flatten();
+        let mut dated = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_dir()))
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| names::is_dated(name))
+            .collect::<Vec<_>>();
+        dated.sort();
+        dated
+    }
+
+    fn is_denied(&self, name: &str) -> bool {
+        let opened = fs::File::open(self.path.join(self.target(name)));
+        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+    }
+}
