@@ -6,7 +6,8 @@
 //!
 //! ```no_run
 //! # #[cfg(feature = "kube")]
-//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! # async fn run(provider: std::sync::Arc<rustls::crypto::CryptoProvider>)
+//! # -> Result<(), Box<dyn std::error::Error>> {
 //! use kubelet_certs::{Manager, Metrics};
 //!
 //! let (manager, task) = Manager::builder("node-a")
@@ -14,7 +15,8 @@
 //!     .metrics(&Metrics::global()?)
 //!     .build_for_cluster("/etc/kubernetes/kubelet.conf")?;
 //! tokio::spawn(task);
-//! let tls = rustls::ServerConfig::builder()
+//! let tls = rustls::ServerConfig::builder_with_provider(provider)
+//!     .with_safe_default_protocol_versions()?
 //!     .with_no_client_auth()
 //!     .with_cert_resolver(manager.resolver());
 //! # Ok(())

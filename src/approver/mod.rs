@@ -20,4 +20,6 @@ pub(crate) use landmarks::read_protected;
 pub(crate) use pattern::Pattern;
 pub(crate) use petition::Petition;
 pub(crate) use policy::Policy;
+#[cfg(test)]
+pub(crate) use verdict::Ground;
 pub(crate) use verdict::{Decision, Verdict};

@@ -143,6 +143,14 @@ pub(super) fn cidr(text: &str) -> Result<IpNet, Error> {
     Ok(mapped.and_then(|(ip, length)| IpNet::new(ip.into(), length).ok()).unwrap_or(range))
 }
 
+/// The policy that these words give on a command line.
+#[cfg(test)]
+pub(crate) fn policy_from_flags(flags: &str) -> Policy {
+    let command = PolicyFlags::augment_args(clap::Command::new("approve").no_binary_name(true));
+    let matches = command.try_get_matches_from(flags.split_whitespace()).unwrap();
+    <PolicyFlags as clap::FromArgMatches>::from_arg_matches(&matches).unwrap().policy().unwrap()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,6 +22,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::{Error, ErrorKind, text};
+#[cfg(test)]
+pub(crate) use flags::policy_from_flags;
 
 /// Gets, rotates, approves and checks Kubernetes kubelet serving certificates
 #[derive(Parser)]

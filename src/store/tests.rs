@@ -1,1 +1,214 @@
+//! Crashes before every step, and the damage that a power loss leaves.
 
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::names::{self, CURRENT, PREVIOUS};
+use super::*;
+use crate::certificate::Pair;
+use crate::certificate::samples::{grant, ips, issue, request};
+use crate::{Certificate, crypto};
+
+const DAY: Duration = Duration::from_hours(24);
+const CLIENT_FILE: &str = "kubelet-client-2026-01-01-00-00-00.pem";
+
+fn now() -> SystemTime {
+    SystemTime::UNIX_EPOCH + 20_000 * DAY
+}
+
+/// Valid now, and issued `age` seconds ago.
+fn pair(age: u64) -> Pair {
+    issue(&ips(&[1]), now() - Duration::from_secs(age), DAY)
+}
+
+fn open(path: &Path) -> (Folder, Found) {
+    let (mut folder, found) = Folder::open(path, crypto::provider(), None, now()).unwrap();
+    assert!(folder.repair(now()).unwrap().is_none());
+    (folder, found)
+}
+
+/// A folder that has held these pairs, beside the kubelet's client credentials.
+fn rotated(pairs: &[&Pair]) -> (tempfile::TempDir, Folder) {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(CLIENT_FILE), "the kubelet's").unwrap();
+    let (mut folder, _) = open(dir.path());
+    pairs.iter().for_each(|pair| folder.install_answer(pair, now()).unwrap());
+    (dir, folder)
+}
+
+/// Reads a file as a kubelet would, through the system's own following of links.
+fn read(dir: &Path, name: &str) -> Option<Certificate> {
+    let text = fs::read_to_string(dir.join(name)).ok()?;
+    Some(Pair::from_pem(&text, &crypto::provider()).unwrap().certificate)
+}
+
+fn assert_at_rest(dir: &Path, case: &str) {
+    let target = fs::read_link(dir.join(CURRENT)).unwrap().into_os_string().into_string().unwrap();
+    assert!(names::is_dated(&target), "{case}: the link is to {target}");
+    assert_eq!(fs::metadata(dir.join(CURRENT)).unwrap().mode() & 0o777, 0o600, "{case}");
+    assert_eq!(fs::read_to_string(dir.join(CLIENT_FILE)).unwrap(), "the kubelet's", "{case}");
+    for entry in fs::read_dir(dir).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(
+            [CURRENT, PREVIOUS, CLIENT_FILE, &target].contains(&name.as_str()),
+            "{case}: {name} is left"
+        );
+    }
+}
+
+#[test]
+fn a_crash_before_any_step_loses_nothing() {
+    let (older, old, asked) = (pair(200), pair(100), request(&ips(&[1])));
+    let (new, pending) = (grant(&asked, now(), DAY), Pending { keyed: asked, since: now() });
+    for (name, history) in [("the first pair", &[][..]), ("a rotation", &[&older, &old])] {
+        let before = history.last().map(|pair| pair.certificate.clone());
+        for steps in 0.. {
+            let case = format!("{name}, stopped after {steps} steps");
+            let (dir, mut folder) = rotated(history);
+            folder.disk.steps_left.set(Some(steps));
+            let is_filed = folder.save_request(&pending).is_ok();
+            let is_stored = is_filed && folder.install_answer(&new, now()).is_ok();
+            let ran_to_the_end = folder.disk.steps_left.get() != Some(0);
+            drop(folder);
+
+            let visible = read(dir.path(), CURRENT);
+            assert!(visible == before || visible.as_ref() == Some(&new.certificate), "{case}");
+            let (mut folder, found) = open(dir.path());
+            let has_answer =
+                found.current.as_ref().is_some_and(|it| it.certificate == new.certificate);
+            assert!(has_answer || found.current.map(|it| it.certificate) == before, "{case}");
+            assert!(has_answer || !is_stored, "{case}: the answer is lost");
+            assert!(
+                has_answer != found.pending.is_some() || !is_filed,
+                "{case}: it would ask again"
+            );
+
+            if !has_answer {
+                folder.install_answer(&new, now()).unwrap();
+            }
+            assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&new.certificate), "{case}");
+            assert_eq!(read(dir.path(), PREVIOUS), before, "{case}");
+            assert_at_rest(dir.path(), &case);
+            if ran_to_the_end {
+                assert!(steps > 15, "{case}");
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_write_that_fails_at_any_step_is_finished_by_the_next_try() {
+    let (old, new) = (pair(100), pair(0));
+    for steps in 0.. {
+        let case = format!("full after {steps} steps");
+        let (dir, mut folder) = rotated(&[&old]);
+        folder.disk.steps_left.set(Some(steps));
+        if folder.install_answer(&new, now()).is_ok() {
+            assert!(steps > 8, "{case}");
+            break;
+        }
+        folder.disk.steps_left.set(None);
+        assert!(
+            folder.repair(now()).unwrap().is_none(),
+            "{case}: our own pair is taken for another's"
+        );
+        folder.install_answer(&new, now()).unwrap();
+        assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&new.certificate), "{case}");
+        assert_eq!(read(dir.path(), PREVIOUS).as_ref(), Some(&old.certificate), "{case}");
+        assert_at_rest(dir.path(), &case);
+    }
+}
+
+#[test]
+fn a_damaged_pair_gives_way_to_the_previous_one() {
+    let (previous, current) = (pair(100), pair(0));
+    let whole = current.to_pem().to_string();
+    let overwrite = |text: String| move |link: &Path| fs::write(link, &text).unwrap();
+    let replace = |make: fn(&Path)| {
+        move |link: &Path| {
+            fs::remove_file(link.canonicalize().unwrap()).unwrap();
+            fs::remove_file(link).unwrap();
+            make(link);
+        }
+    };
+    type Damage = dyn Fn(&Path);
+    let cases: [(&str, &Damage); 9] = [
+        ("empty", &overwrite(String::new())),
+        ("cut in the key", &overwrite(whole[..whole.len() - 60].into())),
+        ("cut after the certificate", &overwrite(current.certificate.to_pem())),
+        ("zeroed", &overwrite("\0".repeat(whole.len()))),
+        (
+            "another key",
+            &overwrite(previous.key.appended_to(&current.certificate.to_pem()).to_string()),
+        ),
+        ("a dangling link", &replace(|link| symlink("kubelet-server-1999.pem", link).unwrap())),
+        ("a link to itself", &replace(|link| symlink(CURRENT, link).unwrap())),
+        ("a link to the client's file", &replace(|link| symlink(CLIENT_FILE, link).unwrap())),
+        ("an empty regular file", &replace(|link| fs::write(link, "").unwrap())),
+    ];
+    for (name, damage) in cases {
+        let (dir, _) = rotated(&[&previous, &current]);
+        damage(&dir.path().join(CURRENT));
+        let (_, expired) =
+            Folder::open(dir.path(), crypto::provider(), None, now() + 2 * DAY).unwrap();
+        assert!(expired.current.is_none(), "{name}: an expired pair is no fallback");
+
+        let (_, found) = open(dir.path());
+        assert_eq!(found.current.unwrap().certificate, previous.certificate, "{name}");
+        for file in [CURRENT, PREVIOUS] {
+            assert_eq!(
+                read(dir.path(), file).as_ref(),
+                Some(&previous.certificate),
+                "{name}: {file}"
+            );
+        }
+        assert_at_rest(dir.path(), name);
+    }
+}
+
+#[test]
+fn a_whole_pair_is_taken_over_however_it_is_laid_out() {
+    const DATED: &str = "kubelet-server-2024-03-01-00-00-00.pem";
+    type Layout = fn(&Path);
+    let cases: [(&str, Layout); 4] = [
+        ("a kubelet's absolute link, from another mount", |dir| {
+            symlink(Path::new("/var/lib/kubelet/pki").join(DATED), dir.join(CURRENT)).unwrap();
+        }),
+        ("a kubelet stopped in the middle of its swap", |dir| {
+            symlink(dir.join(DATED), dir.join(names::UPDATED)).unwrap();
+        }),
+        ("a copy that followed the link", |dir| {
+            _ = fs::copy(dir.join(DATED), dir.join(CURRENT)).unwrap()
+        }),
+        ("only a regular file", |dir| fs::rename(dir.join(DATED), dir.join(CURRENT)).unwrap()),
+    ];
+    let not_yet_valid = issue(&ips(&[1]), now() + DAY, DAY);
+    for (name, lay_out) in cases {
+        let (dir, _) = rotated(&[]);
+        let older = |day| (format!("kubelet-server-2024-02-{day}-00-00-00.pem"), pair(100));
+        for (file, pair) in (10..25).map(older).chain([(DATED.to_owned(), not_yet_valid.clone())]) {
+            fs::write(dir.path().join(&file), pair.to_pem()).unwrap();
+            rustix::fs::chmod(dir.path().join(file), 0o600.into()).unwrap();
+        }
+        lay_out(dir.path());
+        assert_eq!(
+            open(dir.path()).1.current.unwrap().certificate,
+            not_yet_valid.certificate,
+            "{name}"
+        );
+        assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&not_yet_valid.certificate), "{name}");
+        assert_at_rest(dir.path(), name);
+    }
+}
+
+#[test]
+fn rotations_within_one_second_leave_three_files() {
+    let pairs = (0..20).map(pair).collect::<Vec<_>>();
+    let (dir, _) = rotated(&pairs.iter().collect::<Vec<_>>());
+    assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&pairs[19].certificate));
+    assert_eq!(read(dir.path(), PREVIOUS).as_ref(), Some(&pairs[18].certificate));
+    assert_at_rest(dir.path(), "twenty rotations");
+}

@@ -1,0 +1,59 @@
+//! Drives the real state machine through years of random faults.
+//!
+//! Each seed is one node. `SEED=123 cargo test simulation` runs that one alone, and
+//! `scripts/mutants` shows that these checks catch a broken machine.
+
+mod auditor;
+mod faults;
+mod world;
+
+use std::time::Duration;
+
+use world::World;
+
+const DAY: Duration = Duration::from_hours(24);
+const YEAR: Duration = Duration::from_hours(365 * 24);
+
+#[test]
+fn ten_thousand_node_years_break_no_rule() {
+    let only = std::env::var("SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
+    let (mut lived, mut faults, mut requests) = (Duration::ZERO, 0, 0);
+    for seed in only.unwrap_or(0).. {
+        let mut world = World::new(seed);
+        if let Err(violation) = live(&mut world) {
+            panic!("SEED={seed}, after {:?}: {violation}\n{:?}", world.real, world.rotation);
+        }
+        (lived, faults, requests) = (lived + world.real, faults + EPISODES, requests + world.filed);
+        if only.is_some() || lived >= 10_000 * YEAR {
+            break;
+        }
+    }
+    let years = lived.as_secs() / YEAR.as_secs();
+    println!("{years} node-years, {faults} storms, {requests} requests");
+}
+
+/// Storms of overlapping faults, each followed by a calm in which the node has to be well.
+fn live(world: &mut World) -> Result<(), String> {
+    for _ in 0..EPISODES {
+        for _ in 0..world.rng.u32(1..=5) {
+            faults::inject(world)?;
+            let pause = faults::some_time(&mut world.rng, Duration::from_hours(1));
+            world.run_for(pause)?;
+        }
+        faults::heal(world);
+        world.run_for(RECOVERY)?;
+        world.auditor.is_calm = true;
+        // Ending on a renewal lets the next storm hit a request in flight.
+        let calm = match (world.rng.bool(), world.rotation.renew_at()) {
+            (true, Some(due)) => crate::clock::between(world.now().wall, due),
+            _ => world.lifetime.mul_f64(2.0 * world.rng.f64()),
+        };
+        world.run_for(calm)?;
+        world.auditor.is_calm = false;
+    }
+    Ok(())
+}
+
+const EPISODES: usize = 20;
+/// The longest wait after a refusal, and then time for the pace, an approval and a held answer.
+const RECOVERY: Duration = Duration::from_mins(25);

@@ -1,0 +1,251 @@
+//! A real etcd, API server and signer, for the cluster tests, the demo and the benchmarks.
+
+// Each of those uses its own part of this.
+#![allow(dead_code)]
+
+mod cri;
+pub mod kubelet;
+mod objects;
+pub mod relay;
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{LazyLock, Mutex};
+
+use http_body_util::BodyExt;
+pub use objects::{REQUESTS, TestNode, condition, requested_pem, text};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::common::eventually;
+use crate::common::pki::{Ca, Pair, serving, subject};
+use crate::common::process::{Process, command};
+
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// A control plane with the real signer, shared by the tests that keep to their own Nodes.
+pub static SIGNED: LazyLock<Plane> = LazyLock::new(|| Plane::start().with_signer());
+/// The same with no signer, for tests that play the signer themselves.
+pub static UNSIGNED: LazyLock<Plane> = LazyLock::new(Plane::start);
+
+pub struct Plane {
+    pub ca: Ca,
+    pub port: u16,
+    etcd_port: u16,
+    admin: kube::Client,
+    api_server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+    dir: tempfile::TempDir,
+}
+
+impl Plane {
+    pub fn start() -> Self {
+        // The tests dial 192.0.2.0/24, which outside the namespace could be somebody's network.
+        assert!(
+            std::env::var_os("KUBELET_CERTS_ISOLATED").is_some(),
+            "run this through scripts/e2e"
+        );
+        let (dir, ca) = (tempfile::tempdir().unwrap(), Ca::new("kubernetes"));
+        let (port, etcd_port, peer_port) = (free_port(), free_port(), free_port());
+        let admin = ca.issue(subject("admin", Some("system:masters")));
+        for (name, content) in [
+            ("ca.crt", ca.pem.clone()),
+            ("ca.key", ca.key_pem()),
+            ("server.pem", ca.issue(serving("api", &["127.0.0.1"])).pem()),
+            ("admin.pem", admin.pem()),
+            (
+                "admin.conf",
+                kubeconfig(&format!("https://127.0.0.1:{port}"), &ca.pem, embedded(&admin)),
+            ),
+            ("audit.yaml", AUDIT_POLICY.to_owned()),
+        ] {
+            fs::write(dir.path().join(name), content).unwrap();
+        }
+        let (client, peer) =
+            (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{peer_port}"));
+        let etcd = spawn(
+            dir.path(),
+            &format!(
+                "etcd --data-dir etcd --listen-client-urls {client} --advertise-client-urls {client} \
+                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+            ),
+        );
+        let admin = client_for(&dir.path().join("admin.conf"));
+        let plane = Self {
+            ca,
+            port,
+            etcd_port,
+            admin,
+            api_server: Mutex::default(),
+            others: vec![etcd],
+            dir,
+        };
+        plane.start_api_server();
+        plane
+    }
+
+    pub fn with_signer(mut self) -> Self {
+        self.others.push(spawn(
+            self.dir(),
+            "kube-controller-manager --kubeconfig admin.conf --controllers=csrsigning --leader-elect=false \
+             --secure-port=0 --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key",
+        ));
+        self
+    }
+
+    pub fn start_api_server(&self) {
+        let Self { port, etcd_port, .. } = self;
+        let mut process = spawn(
+            self.dir(),
+            &format!(
+                "kube-apiserver --etcd-servers=http://127.0.0.1:{etcd_port} --bind-address=127.0.0.1 \
+                 --advertise-address=127.0.0.1 --secure-port={port} --endpoint-reconciler-type=none \
+                 --cert-dir . --tls-cert-file server.pem --tls-private-key-file server.pem \
+                 --client-ca-file ca.crt --authorization-mode=Node,RBAC --allow-privileged \
+                 --enable-admission-plugins=NodeRestriction --service-cluster-ip-range=10.96.0.0/24 \
+                 --service-account-issuer=https://kubernetes.default.svc \
+                 --service-account-key-file server.pem --service-account-signing-key-file server.pem \
+                 --kubelet-certificate-authority ca.crt --kubelet-client-certificate admin.pem \
+                 --kubelet-client-key admin.pem --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname \
+                 --audit-policy-file audit.yaml --audit-log-path audit.log"
+            ),
+        );
+        for path in [
+            "/readyz",
+            "/api/v1/namespaces/default/services/kubernetes",
+            "/api/v1/namespaces/kube-public",
+        ] {
+            eventually("the API server", || {
+                assert!(process.is_running(), "the API server has ended");
+                (self.call("GET", path, &Value::Null).0 == 200).then_some(())
+            });
+        }
+        *self.api_server.lock().unwrap() = Some(process);
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().take();
+    }
+
+    /// Holds `ca.crt` and `admin.conf`.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// Writes a kubeconfig for this server and `user` into `dir`.
+    pub fn write_kubeconfig(&self, dir: &Path, name: &str, user: Value) -> PathBuf {
+        fs::write(dir.join(name), kubeconfig(&self.url(), &self.ca.pem, user)).unwrap();
+        dir.join(name)
+    }
+
+    /// As the administrator.
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        call(&self.admin, method, path, body)
+    }
+
+    #[track_caller]
+    pub fn must(&self, method: &str, path: &str, body: &Value) -> Value {
+        let (code, reply) = self.call(method, path, body);
+        assert!((200..300).contains(&code), "{method} {path}: {code} {reply}");
+        reply
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.must("GET", path, &Value::Null)
+    }
+
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        self.get(path)["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, words: &str) -> String {
+        spawn(self.dir(), &format!("kubectl --kubeconfig admin.conf {words}")).succeed()
+    }
+
+    /// The verbs of the calls that `user` has made to the certificates API.
+    pub fn certificate_calls(&self, user: &str) -> Vec<String> {
+        let log = fs::read_to_string(self.dir().join("audit.log")).unwrap();
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events
+            .filter(|event| event["user"]["username"] == user)
+            .map(|event| text(&event["verb"]))
+            .collect()
+    }
+}
+
+pub fn client_for(kubeconfig: &Path) -> kube::Client {
+    let _runtime = RUNTIME.enter();
+    let mut config =
+        kube::Config::try_from(kube::config::Kubeconfig::read_from(kubeconfig).unwrap()).unwrap();
+    (config.default_retry, config.proxy_url) = (false, None);
+    config.try_into().unwrap()
+}
+
+/// The status, which is 0 if there was no answer, and the reply: JSON, or else its text.
+pub fn call(client: &kube::Client, method: &str, path: &str, body: &Value) -> (u16, Value) {
+    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    let request = hyper::Request::builder().method(method).uri(path).header("Content-Type", kind);
+    let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+    let answer = RUNTIME.block_on(async {
+        let response = client.send(request.body(body.into()).unwrap()).await?;
+        Ok::<_, kube::Error>((
+            response.status().as_u16(),
+            response.into_body().collect().await?.to_bytes(),
+        ))
+    });
+    let (code, bytes) = answer.unwrap_or_else(|error| (0, error.to_string().into()));
+    (
+        code,
+        serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()),
+    )
+}
+
+pub fn kubeconfig(server: &str, ca: &str, user: Value) -> String {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{ "name": "c", "cluster": { "server": server, "certificate-authority-data": base64(ca) } }],
+        "users": [{ "name": "u", "user": user }],
+        "contexts": [{ "name": "test", "context": { "cluster": "c", "user": "u" } }],
+        "current-context": "test",
+    });
+    format!("{config:#}\n")
+}
+
+pub fn embedded(pair: &Pair) -> Value {
+    json!({ "client-certificate-data": base64(&pair.certificate), "client-key-data": base64(&pair.key) })
+}
+
+pub fn base64(text: &str) -> Value {
+    json!(k8s_openapi::ByteString(text.into()))
+}
+
+/// Starts a program in `dir`. Quotes group its words as in a shell.
+pub fn spawn(dir: &Path, words: &str) -> Process {
+    let words = shlex::split(words).unwrap();
+    Process::spawn(command(&words[0], dir).args(&words[1..]))
+}
+
+/// A port below the range that the kernel hands out, so that nothing else can take it meanwhile.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [ResponseStarted, ResponseComplete]
+rules:
+- {level: Metadata, userGroups: ['system:nodes'], resources: [{group: certificates.k8s.io}]}
+";

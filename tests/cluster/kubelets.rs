@@ -1,0 +1,132 @@
+//! Both ways of use, each ending with the API server verifying the node by its IP.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::common::pki::subject;
+use crate::common::process::BINARY;
+use crate::common::{CURRENT, eventually, stored, tls};
+use crate::harness::{REQUESTS, SIGNED, TestNode, embedded, spawn, text};
+use crate::{IP, ROTATIONS, SECOND_IP};
+
+/// The API server's dial fails until each request is approved, and works after it.
+fn verifies_after_each_approval(node: &TestNode<'_>) {
+    for ip in [IP, SECOND_IP] {
+        node.set_addresses(&[&node.name, ip]);
+        let request = node.new_request(&[]);
+        eventually("a failed handshake", || {
+            node.health().err().filter(|error| error.contains("tls: "))
+        });
+        node.plane.approve(&request);
+        eventually("the API server to verify the node", || node.health().ok());
+    }
+    assert_eq!(node.requests().len(), 2);
+}
+
+#[test]
+fn linked_into_the_example_kubelet() {
+    let node = SIGNED.unregistered("linked");
+    let example = Path::new(BINARY).with_file_name("examples/kubelet");
+    let (example, ca) = (example.display(), SIGNED.dir().join("ca.crt"));
+    let mut kubelet = spawn(
+        node.dir(),
+        &format!(
+            "{example} --kubeconfig kubelet.conf --cert-dir pki --client-ca-file {} --hostname-override Linked \
+             --cloud-provider external --port 0",
+            ca.display()
+        ),
+    );
+    kubelet.logs("WaitingForIP");
+    verifies_after_each_approval(&node);
+    assert!(kubelet.is_running());
+    let metrics = || text(&SIGNED.get(&format!("{}/proxy/metrics", node.path())));
+    eventually("the rotation's sample", || {
+        crate::common::sample(&metrics(), ROTATIONS).filter(|count| *count == 1.0)
+    });
+
+    let port =
+        SIGNED.get(&node.path())["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"].clone();
+    let anonymous =
+        spawn(node.dir(), &format!("openssl s_client -tls1_2 -connect {SECOND_IP}:{port}"))
+            .finish();
+    assert!(anonymous.code != Some(0) && anonymous.stderr.contains("alert"), "{anonymous:?}");
+}
+
+#[test]
+fn beside_the_real_kubelet_from_its_first_boot() {
+    let node = SIGNED.unregistered("beside");
+    fs::remove_file(node.dir().join("kubelet.conf")).unwrap();
+    SIGNED.kubectl("create clusterrolebinding bootstrap --clusterrole system:node-bootstrapper --user bootstrap");
+    SIGNED.write_kubeconfig(
+        node.dir(),
+        "bootstrap.conf",
+        embedded(&SIGNED.ca.issue(subject("bootstrap", None))),
+    );
+    let file = node.folder().join(CURRENT);
+    let kubelet = node.kubelet_command(
+        json!({ "tlsCertFile": file, "tlsPrivateKeyFile": file, "rotateCertificates": true }),
+    );
+    let port = serde_json::from_slice::<Value>(&fs::read(node.dir().join("kubelet.json")).unwrap())
+        .unwrap()["port"]
+        .clone();
+    let init = node.start_init(&format!(
+        "{BINARY} run --kubeconfig kubelet.conf --cert-dir pki --placeholder --metrics-addr 127.0.0.1:0 \
+           --kubelet-addr 127.0.0.1:{port} --on-change '{BINARY} restart-kubelet' &
+         until test -e pki/{CURRENT}; do sleep 0.1; done
+         while :; do echo >> starts; {kubelet} --bootstrap-kubeconfig bootstrap.conf 2>> kubelet.log; done"
+    ));
+    let client_request =
+        || SIGNED.list(REQUESTS).into_iter().find(|it| it["spec"]["username"] == "bootstrap");
+    SIGNED.approve(&eventually("the kubelet's client request", client_request));
+    node.await_kubelet();
+    init.reaches("WaitingForIP");
+    assert!(stored(&node.folder()).unwrap().issuer().contains("placeholder"));
+
+    verifies_after_each_approval(&node);
+    init.await_metric("kubelet_certs_kubelet_state{reason=\"Ready\"}", 1.0);
+    assert_eq!(
+        fs::read_to_string(node.dir().join("starts")).unwrap().len(),
+        3,
+        "one start and two restarts"
+    );
+    assert!(node.folder().join("kubelet-client-current.pem").exists());
+}
+
+#[test]
+fn a_stale_kubelet_gets_the_command_again() {
+    let node = SIGNED.node("stale", &[IP]);
+    let old = SIGNED.ca.issue(crate::common::pki::serving("stale", &[IP])).pem();
+    let kubelet = tls::listen("127.0.0.1", move || tls::fixed(Some(&old)));
+    let run = node.run(&format!("--kubelet-addr {kubelet} --on-change true"));
+    node.approve_next();
+    run.await_metric("kubelet_certs_on_change_runs_total{result=\"success\"}", 2.0);
+    assert_eq!(run.metric("kubelet_certs_kubelet_state{reason=\"StaleCertificate\"}"), Some(1.0));
+}
+
+#[test]
+fn we_and_the_real_kubelet_take_over_each_others_folder() {
+    let node = SIGNED.node("shared", &["shared", IP]);
+    let run = node.run("--once");
+    node.approve_next();
+    run.succeed();
+    let kubelet = node.start_kubelet(json!({ "serverTLSBootstrap": true }));
+    eventually("the kubelet to serve our certificate", || node.health().ok());
+    assert_eq!(node.requests().len(), 1);
+
+    // Both now rotate in one folder. Ours is stopped, so that the kubelet's request is the only one.
+    let run = node.run("");
+    run.reaches("Ready");
+    run.signal(crate::common::process::Signal::STOP);
+    node.set_addresses(&["shared", IP, SECOND_IP]);
+    node.approve_next();
+    let theirs = node.stores(SECOND_IP);
+    assert!(fs::read_link(node.folder().join(CURRENT)).unwrap().is_absolute());
+    run.signal(crate::common::process::Signal::CONT);
+    run.logs("serverTLSBootstrap: true");
+    drop((run, kubelet));
+
+    node.run("--once --timeout 30s").succeed();
+    assert_eq!((stored(&node.folder()), node.requests().len()), (Some(theirs), 2));
+}

@@ -1,0 +1,63 @@
+//! The command, as far as it goes with no cluster.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod documents;
+mod endpoint;
+mod sidecar;
+mod standalone;
+mod status;
+
+use std::fs;
+
+use common::fixture;
+use common::process::{BINARY, Process, command, kubelet_certs};
+use serde::Deserialize;
+
+/// A node that needs no look-up and no cluster, with its folder at `pki`.
+const STANDALONE: &str = "run --standalone --node-name node-a --node-ip 127.0.0.1 --cert-dir pki";
+const SERVING: &str = "--metrics-addr 127.0.0.1:0";
+
+#[test]
+fn a_wrong_call_gets_one_line_and_changes_nothing() {
+    #[derive(Deserialize)]
+    struct Case {
+        name: String,
+        args: Vec<String>,
+        code: i32,
+        says: String,
+    }
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("malformed.conf"), "users:\n- name: a\n  user: {token: SECRET, ]\n")
+        .unwrap();
+    fs::write(dir.path().join("no-context.conf"), "kind: Config\n").unwrap();
+    fs::write(dir.path().join("huge"), vec![b'#'; 3 << 20]).unwrap();
+    let before = common::file_names(dir.path());
+    for mut case in fixture::<Case>("wrong-calls.json") {
+        if case.args[0] == "run" && !case.args.contains(&"--cert-dir".to_owned()) {
+            case.args.extend(["--cert-dir".to_owned(), "pki".to_owned()]);
+        }
+        let ended = Process::spawn(command(BINARY, dir.path()).args(&case.args)).finish();
+        let is_clear = ended.stderr.lines().count() == 1 && ended.stderr.contains(&case.says);
+        assert!(is_clear && !ended.stderr.contains("SECRET"), "{}: {ended:?}", case.name);
+        assert_eq!((ended.code, ended.stdout.as_str()), (Some(case.code), ""), "{}", case.name);
+        assert_eq!(common::file_names(dir.path()), before, "{}", case.name);
+    }
+}
+
+#[test]
+fn help_completions_and_the_manual_come_from_the_flags() {
+    let dir = tempfile::tempdir().unwrap();
+    for (words, expected) in [
+        ("--help", "Examples:"),
+        ("run --help", "Examples:"),
+        ("--version", env!("CARGO_PKG_VERSION")),
+        ("completions bash", "--on-change-min-interval"),
+        ("completions zsh", "--stale-node-after"),
+        ("completions fish", "via-apiserver"),
+        ("man", ".TH kubelet-certs 1"),
+        ("man run", r"\-\-signer\-ca"),
+    ] {
+        assert!(kubelet_certs(dir.path(), words).succeed().contains(expected), "{words}");
+    }
+}

@@ -1,0 +1,137 @@
+//! TLS clients and servers.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+
+use kubelet_certs::Certificate;
+use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    ClientConfig, ClientConnection, ConnectionCommon, RootCertStore, ServerConfig, ServerConnection,
+};
+
+/// rustls deprecates its ring provider, which is this crate's default.
+#[allow(deprecated)]
+pub fn provider() -> Arc<CryptoProvider> {
+    #[cfg(feature = "aws-lc-rs")]
+    return Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    #[cfg(not(feature = "aws-lc-rs"))]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A client that verifies every handshake in full against `ca`, and may have a PEM pair of its own.
+pub fn client(ca: &str, identity: Option<&str>) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(chain(ca));
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = builder.unwrap().with_root_certificates(roots);
+    let mut config = match identity {
+        Some(pair) => builder.with_client_auth_cert(chain(pair), key(pair)).unwrap(),
+        None => builder.with_no_client_auth(),
+    };
+    config.resumption = Resumption::disabled();
+    config.into()
+}
+
+pub fn server(resolver: Arc<dyn ResolvesServerCert>) -> Arc<ServerConfig> {
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    builder.unwrap().with_no_client_auth().with_cert_resolver(resolver).into()
+}
+
+/// Serves one PEM pair, or with none, answers with an alert.
+pub fn fixed(pair: Option<&str>) -> Arc<dyn ResolvesServerCert> {
+    #[derive(Debug)]
+    struct Fixed(Option<Arc<CertifiedKey>>);
+    impl ResolvesServerCert for Fixed {
+        fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+            self.0.clone()
+        }
+    }
+    Arc::new(Fixed(
+        pair.map(|pair| {
+            CertifiedKey::from_der(chain(pair), key(pair), &provider()).unwrap().into()
+        }),
+    ))
+}
+
+/// Shakes hands in memory, as a client that dials `host`.
+pub fn connect(
+    client: &Arc<ClientConfig>,
+    server: &Arc<ServerConfig>,
+    host: &str,
+) -> Result<(ClientConnection, ServerConnection), rustls::Error> {
+    let mut client =
+        ClientConnection::new(client.clone(), ServerName::try_from(host.to_owned()).unwrap())?;
+    let mut server = ServerConnection::new(server.clone())?;
+    while client.is_handshaking() || server.is_handshaking() {
+        transfer(&mut client, &mut server)?;
+        transfer(&mut server, &mut client)?;
+    }
+    Ok((client, server))
+}
+
+pub fn transfer<A, B>(
+    from: &mut ConnectionCommon<A>,
+    to: &mut ConnectionCommon<B>,
+) -> Result<(), rustls::Error> {
+    let mut bytes = Vec::new();
+    while from.wants_write() {
+        from.write_tls(&mut bytes).unwrap();
+    }
+    let mut rest = bytes.as_slice();
+    while !rest.is_empty() {
+        to.read_tls(&mut rest).unwrap();
+        to.process_new_packets()?;
+    }
+    Ok(())
+}
+
+/// Shakes hands over TCP, verifying the server by its IP.
+pub fn dial(
+    client: &Arc<ClientConfig>,
+    address: SocketAddr,
+) -> std::io::Result<CertificateDer<'static>> {
+    let mut connection = ClientConnection::new(client.clone(), address.ip().into()).unwrap();
+    connection.complete_io(&mut TcpStream::connect(address)?)?;
+    Ok(connection.peer_certificates().unwrap()[0].clone())
+}
+
+/// Listens on `ip` for as long as the process lives, and answers each client with a 200.
+pub fn listen(
+    ip: &str,
+    resolver: impl Fn() -> Arc<dyn ResolvesServerCert> + Send + 'static,
+) -> SocketAddr {
+    let listener = TcpListener::bind((ip, 0)).unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let connection = ServerConnection::new(server(resolver())).unwrap();
+            let mut stream = rustls::StreamOwned::new(connection, socket);
+            if std::io::Read::read(&mut stream, &mut [0; 4096]).is_ok() {
+                let _ = stream.write_all(
+                    b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok",
+                );
+            }
+        }
+    });
+    address
+}
+
+pub fn leaf(certificate: &Certificate) -> CertificateDer<'static> {
+    certificate.chain()[0].clone()
+}
+
+fn chain(pem: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap).collect()
+}
+
+fn key(pem: &str) -> PrivateKeyDer<'static> {
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).unwrap()
+}
