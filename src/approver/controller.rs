@@ -240,7 +240,9 @@ impl Controller {
 
     /// One round. What is protected is read after the requests arrived, and so is never older.
     async fn judge_due(&self, done: &impl Fn(Outcome)) -> Result<(), ApiError> {
-        let due = self.queue.borrow_mut().take_due();
+        let mut due = Vec::from_iter(self.queue.borrow_mut().take_due());
+        // Replicas that work in different orders share a backlog, and do not race through it.
+        fastrand::shuffle(&mut due);
         let read = read_protected(&self.api).await;
         if let Ok(protected) = &read
             && self.last_protected.replace(Some(protected.clone())).as_ref() != Some(protected)
@@ -248,15 +250,19 @@ impl Controller {
             tracing::info!("{protected}");
         }
         let protected = read.clone().map_err(|error| error.to_string());
+        let failures = RefCell::new(Vec::new());
         let judge = async |name: Rc<str>| {
-            let case = self.queue.borrow().get(&name).filter(|_| self.is_in_step());
-            if let Some(case) = case {
-                self.judge(&case, &protected).await?.into_iter().for_each(done);
+            // One request that cannot be written must not hold up the others, but an outage must.
+            let may_go_on = self.is_in_step() && failures.borrow().len() < CONCURRENCY;
+            let case = self.queue.borrow().get(&name).filter(|_| may_go_on);
+            let Some(case) = case else { return };
+            match self.judge(&case, &protected).await {
+                Ok(outcome) => outcome.into_iter().for_each(done),
+                Err(error) => failures.borrow_mut().push(error),
             }
-            Ok::<_, ApiError>(())
         };
-        stream::iter(due).map(Ok).try_for_each_concurrent(CONCURRENCY, judge).await?;
-        read.map(drop)
+        stream::iter(due).for_each_concurrent(CONCURRENCY, judge).await;
+        failures.into_inner().pop().map_or(read.map(drop), Err)
     }
 
     async fn judge(
@@ -277,8 +283,8 @@ impl Controller {
             Ok(()) => false,
             // Another replica was quicker, or the request changed and the watch will bring it back.
             Err(error) if matches!(error.code(), Some(404 | 409)) => true,
-            // One request that the API server will not update must not hold up the others.
-            Err(error) if matches!(error.code(), Some(400 | 413 | 422)) => {
+            // The fault lies with this request, so the approver is still ready.
+            Err(error) if error.is_about_the_request() => {
                 tracing::warn!(request, "cannot write the verdict: {error}");
                 return Ok(None);
             }
@@ -294,13 +300,10 @@ impl Controller {
     }
 
     async fn write(&self, case: &Case, verdict: &Verdict) -> Result<(), ApiError> {
-        let (name, body) = (path_segment(&case.metadata.name), case.with_verdict(verdict));
-        let update = kube::core::Request::new(REQUESTS).replace_subresource(
-            "approval",
-            &name,
-            &PostParams::default(),
-            body,
-        );
+        let request =
+            kube::core::Request::new(format!("{REQUESTS}/{}", path_segment(&case.metadata.name)));
+        let update =
+            request.replace("approval", &PostParams::default(), case.with_verdict(verdict));
         self.api.call::<IgnoredAny>(update).await.map(drop)
     }
 

@@ -96,7 +96,7 @@ impl Connection {
         &self,
         request: Result<Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<Body, ApiError> {
-        let request = request.map_err(Error::invalid)?;
+        let request = request.map_err(|error| ApiError::Unsendable(error.to_string()))?;
         let response = self.bounded(self.client.send(request.map(Body::from))).await?;
         match response.status().is_success() {
             true => Ok(response.into_body()),
@@ -184,6 +184,8 @@ pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
 pub(crate) enum ApiError {
     /// The call could not be made, or its reply is of no use.
     Local(Error),
+    /// A name is too long for a URL, for one.
+    Unsendable(String),
     Unreachable(String),
     WrongIdentity(String),
     TooLarge,
@@ -211,6 +213,14 @@ impl ApiError {
         }
     }
 
+    /// Whether sending the same again cannot help, though other calls may work.
+    pub(crate) fn is_about_the_request(&self) -> bool {
+        matches!(
+            self,
+            Self::Unsendable(_) | Self::Refused { code: 400 | 413 | 414 | 422 | 431, .. }
+        )
+    }
+
     pub(super) fn is_missing_file(&self) -> bool {
         matches!(self, Self::Local(error) if error.kind() == ErrorKind::NotFound)
     }
@@ -220,7 +230,9 @@ impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(error) => error.fmt(f),
-            Self::Unreachable(cause) | Self::WrongIdentity(cause) => f.write_str(cause),
+            Self::Unsendable(cause) | Self::Unreachable(cause) | Self::WrongIdentity(cause) => {
+                f.write_str(cause)
+            }
             Self::TooLarge => {
                 f.write_str("the API server's reply is larger than the limit of 8 MiB")
             }

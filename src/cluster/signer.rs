@@ -29,10 +29,7 @@ impl Signer for CsrSigner {
             }
             // An earlier attempt got through, and its reply was lost.
             Err(error) if error.code() == Some(409) => self.resume(request, progress).await,
-            // The request itself is refused, so sending it again cannot help.
-            Err(error) if matches!(error.code(), Some(400 | 413 | 422)) => {
-                Ok(Answer::Failed(error.to_string()))
-            }
+            Err(error) if error.is_about_the_request() => Ok(Answer::Failed(error.to_string())),
             Err(error) => Err(error.into()),
         }
     }

@@ -143,7 +143,8 @@ fn repeated_setbacks_space_out_the_requests() {
         let second = crate::clock::between(date(0), now.wall).as_secs() as i64;
         Event::Issued(held(&[1], second - 300, second + 5, 0.5))
     };
-    let cases: [(_, fn(Now) -> Event, _, _); 3] = [
+    type Setback = fn(Now) -> Event;
+    let cases: [(_, Setback, _, _); 3] = [
         ("denied", |_| denial(), doubling, 1.2),
         ("due on arrival", short_answer, doubling, 1.2),
         ("deleted", |_| Event::Gone, [0.0, 0.0, 0.0, 0.0, 10.0, 10.0, 10.0, 10.0, 10.0], 1.0),

@@ -32,7 +32,7 @@ fn a_broken_call_leads_to_no_second_request() {
         let node = SIGNED.node(name, &[IP]);
         let relay = Relay::start(&node);
         relay.break_next(call, fault);
-        let run = node.run("");
+        let run = node.run(&format!("--node-name {name}"));
         let calls = eventually(name, || Some(relay.calls(call)).filter(|calls| calls.len() >= 2));
         assert!(
             relay.is_spent() && calls[1] - calls[0] >= Duration::from_millis(least_wait),
@@ -50,7 +50,7 @@ fn a_broken_call_leads_to_no_second_request() {
 fn a_silent_watch_is_noticed() {
     let node = SIGNED.node("silent", &[IP]);
     let relay = Relay::start(&node);
-    let run = node.run("");
+    let run = node.run("--node-name silent");
     eventually("both watches", || {
         [WATCH_NODE, WATCH_REQUEST].iter().all(|it| !relay.calls(it).is_empty()).then_some(())
     });

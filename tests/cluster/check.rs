@@ -1,1 +1,173 @@
-//! x
+//! `check`, on a cluster with a node in each state.
+
+use std::fs;
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+use crate::common::eventually;
+use crate::common::pki::{Ca, DAY, HOUR, serving, valid};
+use crate::common::process::{BINARY, kubelet_certs};
+use crate::common::tls;
+use crate::deploy::{DEPLOY, log_in};
+use crate::harness::{Plane, free_port, requested_pem, spawn, text};
+
+/// What a node's kubelet does when it is dialled.
+enum Kubelet {
+    Real,
+    Serves(String),
+    Alerts,
+    Absent,
+}
+
+#[test]
+fn each_node_gets_its_reason_and_the_api_server_agrees() {
+    let plane = Plane::start();
+    plane.kubectl(&format!("apply -f {DEPLOY}/check-job.yaml"));
+    log_in(&plane, "kubelet-certs-check");
+    let flags = [
+        "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname",
+        "--kubelet-certificate-authority=ca.crt",
+    ];
+    plane.kubectl("-n kube-system create serviceaccount default");
+    plane.kubectl(&format!("-n kube-system run api --image none -l component=kube-apiserver --command -- kube-apiserver {}", flags.join(" ")));
+
+    let aged = |ip, age| {
+        let mut params = serving("any", &[ip]);
+        valid(&mut params, SystemTime::now() - age, DAY);
+        Kubelet::Serves(plane.ca.issue(params).pem())
+    };
+    let stranger =
+        Kubelet::Serves(Ca::new("stranger").issue(serving("any", &["192.0.2.25"])).pem());
+    let cases = [
+        ("ready", "192.0.2.21", aged("192.0.2.21", HOUR), "Ready"),
+        ("overdue", "192.0.2.22", aged("192.0.2.22", 23 * HOUR), "Ready"),
+        ("expired", "192.0.2.23", aged("192.0.2.23", 2 * DAY), "Expired"),
+        ("stock", "192.0.2.24", Kubelet::Real, "UntrustedIssuer"),
+        ("stranger", "192.0.2.25", stranger, "UntrustedIssuer"),
+        ("moved", "192.0.2.26", aged("192.0.2.21", HOUR), "NameNotCovered"),
+        ("empty", "192.0.2.27", Kubelet::Alerts, "NoCertificate"),
+        ("down", "192.0.2.28", Kubelet::Absent, "Unreachable"),
+        ("no-ip", "localhost", Kubelet::Alerts, "WaitingForIP"),
+        ("pending", "192.0.2.30", Kubelet::Alerts, "AwaitingApproval"),
+        ("greedy", "192.0.2.31", Kubelet::Alerts, "AwaitingApproval"),
+        ("approved", "192.0.2.32", Kubelet::Alerts, "AwaitingSignature"),
+        ("denied", "192.0.2.33", Kubelet::Alerts, "Denied"),
+        ("failed", "192.0.2.34", Kubelet::Alerts, "SigningFailed"),
+        ("stale", "192.0.2.35", aged("192.0.2.21", HOUR), "StaleCertificate"),
+    ];
+    let mut kubelets = Vec::new();
+    let nodes = cases.each_ref().map(|(name, address, kubelet, _)| {
+        let node = plane.node(name, &[address]);
+        let listen = |pair: Option<String>| {
+            tls::listen("0.0.0.0", move || tls::fixed(pair.as_deref())).port()
+        };
+        match kubelet {
+            Kubelet::Real => kubelets.push(node.start_kubelet(json!({}))),
+            Kubelet::Serves(pair) => node.set_port(listen(Some(pair.clone()))),
+            Kubelet::Alerts => node.set_port(listen(None)),
+            Kubelet::Absent => node.set_port(free_port()),
+        }
+        let file = || node.file(&format!("csr-{name}"), &[address]);
+        match *name {
+            "pending" => _ = file(),
+            "greedy" => _ = node.file("csr-greedy", &[address, "kubernetes.default.svc"]),
+            "approved" => plane.approve(&file()),
+            "denied" => plane.deny(&file(), "NotYours", "no\n\x1b[2J\u{9b}"),
+            "failed" => plane.fail(&file(), "SignerValidationFailure", "no"),
+            "stale" => [file()]
+                .iter()
+                .for_each(|it| plane.answer(it, &plane.ca.sign(&requested_pem(it), |_| ()))),
+            "stock" => {
+                _ = eventually("the kubelet to listen", || {
+                    node.health().err().filter(|it| it.contains("x509"))
+                })
+            }
+            _ => {}
+        }
+        node
+    });
+
+    let check = |flags: &str| {
+        kubelet_certs(plane.dir(), &format!("check --kubeconfig kubelet-certs-check {flags}"))
+            .finish()
+    };
+    let parsed = |stdout: &str| serde_json::from_str::<Value>(stdout).unwrap();
+    let direct = check("-o json --summary-file summary");
+    let relayed = kubelet_certs(
+        plane.dir(),
+        "check --kubeconfig admin.conf --context test --via-apiserver -o json",
+    )
+    .finish();
+    let (report, relayed) = (parsed(&direct.stdout), parsed(&relayed.stdout));
+    for (node, (name, _, _, reason)) in nodes.iter().zip(&cases) {
+        let find = |report: &Value| {
+            report["nodes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|it| it["name"] == *name)
+                .unwrap()
+                .clone()
+        };
+        let finding = find(&report);
+        assert_eq!(finding["reason"], *reason, "{finding:#}");
+        assert_eq!(finding["warnings"] != json!([]), *name == "overdue", "{finding:#}");
+        assert_eq!(node.health().is_ok(), *reason == "Ready", "{name}: {:?}", node.health());
+        // Go reports a missing name before it looks at the issuer.
+        assert_eq!(
+            find(&relayed)["reason"],
+            if *name == "stock" { "NameNotCovered" } else { reason },
+            "{:#}",
+            find(&relayed)
+        );
+    }
+    assert_eq!((direct.code, text(&report["canVerify"])), (Some(1), "no".into()));
+    let summary = fs::read_to_string(plane.dir().join("summary")).unwrap();
+    assert!(
+        summary.starts_with("Can I turn verification on? no")
+            && summary.contains("Expired: expired."),
+        "{summary}"
+    );
+
+    let table = check("-o wide").stdout;
+    println!("{table}\n{}", check("ready stock pending greedy").stdout);
+    for expected in [
+        "as the API server's pods show",
+        "kubelet's self-signed default",
+        "192.0.2.26 (not covered)",
+        "kubectl certificate approve csr-pending",
+        "is the name of a Service",
+    ] {
+        assert!(table.contains(expected), "{expected}");
+    }
+    assert!(
+        !table.contains("approve csr-greedy")
+            && !(table + &direct.stdout).contains(['\x1b', '\u{9b}'])
+    );
+
+    plane.kubectl("label node ready overdue pool=a");
+    for (flags, code, expected) in [
+        ("-l pool=a", 0, "on? yes: for the 2 selected"),
+        ("node/ready down", 1, "on? unknown"),
+        ("-l pool=none", 1, "on? unknown"),
+        ("ready --kubelet-preferred-address-types ExternalIP,Hostname", 1, "NoMatchingAddress"),
+        ("ready --kubelet-certificate-authority server.pem", 1, "UntrustedIssuer"),
+        ("ready absent", 1, "NodeNotFound"),
+        ("ready --via-apiserver", 1, "cannot get resource \"nodes/proxy\""),
+    ] {
+        let ended = check(flags);
+        assert!(
+            ended.code == Some(code)
+                && format!("{}{}", ended.stdout, ended.stderr).contains(expected),
+            "{flags}: {ended:?}"
+        );
+    }
+
+    std::os::unix::fs::symlink(BINARY, plane.dir().join("kubectl-kubelet_certs")).unwrap();
+    let plugin = spawn(
+        plane.dir(),
+        "sh -c 'PATH=$PWD:$PATH kubectl kubelet-certs check --kubeconfig admin.conf ready'",
+    );
+    assert!(plugin.succeed().contains("on? yes"));
+}

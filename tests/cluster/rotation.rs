@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::common::pki::{DAY, HOUR, valid};
 use crate::common::process::{Signal, kubelet_certs};
 use crate::common::{CURRENT, eventually, stored, tls};
-use crate::harness::{REQUESTS, SIGNED, UNSIGNED, requested_pem, spawn, text};
+use crate::harness::{REQUESTS, SIGNED, UNSIGNED, request_object, requested_pem, spawn, text};
 use crate::{ERRORS, IP, ROTATIONS, SECOND_IP};
 
 #[test]
@@ -157,7 +157,7 @@ fn a_request_that_is_deleted_or_impersonated_is_filed_again() {
     drop(run);
 
     SIGNED.delete(&second);
-    let impostor = node.request_object(&text(&second["metadata"]["name"]), &[IP]);
+    let impostor = request_object(&node.name, &text(&second["metadata"]["name"]), &[IP]);
     SIGNED.approve(&SIGNED.must("POST", REQUESTS, &impostor));
     let run = node.run("");
     SIGNED.approve(&node.new_request(&[&first, &second]));

@@ -1,1 +1,112 @@
-//! x
+//! Holds the references, the rules and the dashboard to what the binary really has.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::common::process::kubelet_certs;
+use crate::common::tls;
+use crate::{SERVING, STANDALONE};
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+/// The words of `text` that start with `prefix`, where a word may hold `joiner`.
+fn words<'a>(text: &'a str, prefix: &str, joiner: char) -> BTreeSet<&'a str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != joiner);
+    words.filter(|word| word.starts_with(prefix) && word.len() > prefix.len()).collect()
+}
+
+/// What `run` and `approve` export between them.
+fn exposition() -> String {
+    let dir = tempfile::tempdir().unwrap();
+    let kubelet = tls::listen("127.0.0.1", || tls::fixed(None));
+    let run =
+        kubelet_certs(dir.path(), &format!("{STANDALONE} {SERVING} --kubelet-addr {kubelet}"));
+    run.await_metric("kubelet_certs_kubelet_state{reason=\"NoCertificate\"}", 1.0);
+    let config = format!(
+        "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\n\
+         clusters: [{{name: a, cluster: {{server: 'https://{kubelet}'}}}}]"
+    );
+    std::fs::write(dir.path().join("config"), config).unwrap();
+    let approve = kubelet_certs(dir.path(), &format!("approve --kubeconfig config {SERVING}"));
+    assert_eq!(approve.get("/readyz").0, 503);
+    run.get("/metrics").1 + &approve.get("/metrics").1
+}
+
+#[test]
+fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
+    let (exposition, reference) = (exposition(), read("metrics/README.md"));
+    let types = exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
+    let documented = rows.map(|(name, rest)| (name, rest.split(' ').next().unwrap()));
+    assert_eq!(documented.collect::<BTreeSet<_>>(), types.collect());
+
+    let exported = words(&exposition, "kubelet_", '_');
+    for file in ["metrics/rules.yaml", "metrics/dashboard.json"] {
+        let text = read(file).replace("\\\"", "\"");
+        let used = words(&text, "kubelet_", '_');
+        assert!(
+            used.len() > 5 && used.is_subset(&exported),
+            "{file}: {:?}",
+            used.difference(&exported)
+        );
+        let selectors = text.split("{reason=").skip(1).filter_map(|rest| rest.split('"').nth(1));
+        for reason in selectors.flat_map(|alternatives| alternatives.split('|')) {
+            assert!(exposition.contains(&format!("reason=\"{reason}\"")), "{file}: {reason}");
+        }
+    }
+    let verdicts = exposition
+        .lines()
+        .filter_map(|line| line.strip_prefix("kubelet_certs_approver_verdicts_total{reason=\""));
+    let policy = read("docs/approver.md");
+    for reason in verdicts.map(|rest| rest.split('"').next().unwrap()) {
+        assert!(policy.contains(&format!("`{reason}`")), "docs/approver.md lacks {reason}");
+    }
+}
+
+#[test]
+fn every_alert_is_tested_and_links_to_a_section_that_exists() {
+    let (rules, tests) = (read("metrics/rules.yaml"), read("metrics/rules.test.yaml"));
+    assert_eq!(words(&rules, "KubeletCerts", '_'), words(&tests, "KubeletCerts", '_'));
+    let page = read("docs/troubleshooting.md").to_lowercase();
+    for alert in rules.split("- alert: ").skip(1) {
+        let anchor =
+            alert.split_once("docs/troubleshooting.md#").unwrap().1.lines().next().unwrap();
+        assert!(page.contains(&format!("\n## {anchor}\n")), "{anchor}");
+    }
+}
+
+#[test]
+fn the_command_reference_has_every_flag() {
+    let (dir, reference) = (tempfile::tempdir().unwrap(), read("docs/commands.md"));
+    let commands = ["run", "approve", "check", "status", "restart-kubelet"];
+    let help = commands
+        .map(|name| kubelet_certs(dir.path(), &format!("{name} --help")).succeed())
+        .concat();
+    let rows =
+        reference.lines().filter_map(|line| Some(line.strip_prefix("| ")?.split_once(" | ")?.0));
+    assert_eq!(words(&rows.collect::<Vec<_>>().join(" "), "--", '-'), words(&help, "--", '-'));
+}
+
+#[test]
+fn every_test_that_a_guarantee_names_exists() {
+    let mut folders =
+        ["src", "tests"].map(|name| Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).to_vec();
+    let mut source = String::new();
+    while let Some(path) = folders.pop() {
+        match std::fs::read_dir(&path) {
+            Ok(entries) => folders.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) => source += &std::fs::read_to_string(path).unwrap(),
+        }
+    }
+    let page = read("docs/guarantees.md");
+    let named = words(&page, "", '_')
+        .into_iter()
+        .filter(|word| word.matches('_').count() >= 3)
+        .collect::<Vec<_>>();
+    assert!(named.len() > 20);
+    for test in named {
+        assert!(source.contains(&format!("fn {test}(")), "{test}");
+    }
+}

@@ -13,7 +13,11 @@ use tempfile::NamedTempFile;
 
 use super::{eventually, sample};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_kubelet-certs");
+/// The benchmarks name a release build, which has none of the tests' extra features.
+pub const BINARY: &str = match option_env!("KUBELET_CERTS_BINARY") {
+    Some(binary) => binary,
+    None => env!("CARGO_BIN_EXE_kubelet-certs"),
+};
 
 /// A child that is killed, with its own children, when this is dropped.
 pub struct Process {
@@ -44,6 +48,15 @@ pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
 /// `kubelet-certs`, in `folder`, with these words. Quotes group them as in a shell.
 pub fn kubelet_certs(folder: &Path, words: &str) -> Process {
     Process::spawn(command(BINARY, folder).args(shlex::split(words).unwrap()))
+}
+
+/// The status and the body.
+pub fn get(address: &str, path: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
 impl Process {
@@ -109,11 +122,7 @@ impl Process {
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(self.address()).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+        get(&self.address(), path)
     }
 
     pub fn metric(&self, series: &str) -> Option<f64> {
@@ -138,26 +147,11 @@ impl Process {
         answer
     }
 
-    /// A field of `/proc/PID/status`, such as `VmRSS`, summed over the threads if it is theirs.
+    /// A size from `/proc/PID/status`, such as `VmRSS`, in KiB.
     pub fn status_field(&self, field: &str) -> u64 {
-        let read = |path: std::path::PathBuf| {
-            let status = std::fs::read_to_string(path.join("status")).unwrap_or_default();
-            let values = status
-                .lines()
-                .filter_map(|line| line.split_once(':').filter(|(name, _)| name.ends_with(field)));
-            values
-                .map(|(_, value)| value.trim().trim_end_matches(" kB").parse::<u64>().unwrap())
-                .sum::<u64>()
-        };
-        let own = Path::new("/proc").join(self.id().to_string());
-        match field.starts_with("Vm") {
-            true => read(own),
-            false => std::fs::read_dir(own.join("task"))
-                .unwrap()
-                .flatten()
-                .map(|task| read(task.path()))
-                .sum(),
-        }
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.unwrap().trim().trim_end_matches(" kB").parse().unwrap()
     }
 }
 

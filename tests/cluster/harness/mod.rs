@@ -1,7 +1,7 @@
 //! A real etcd, API server and signer, for the cluster tests, the demo and the benchmarks.
 
 // Each of those uses its own part of this.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod cri;
 pub mod kubelet;
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{LazyLock, Mutex};
 
 use http_body_util::BodyExt;
-pub use objects::{REQUESTS, TestNode, condition, requested_pem, text};
+pub use objects::{REQUESTS, TestNode, condition, request_object, requested_pem, text};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -144,6 +144,10 @@ impl Plane {
         dir.join(name)
     }
 
+    pub fn admin(&self) -> kube::Client {
+        self.admin.clone()
+    }
+
     /// As the administrator.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
         call(&self.admin, method, path, body)
@@ -159,6 +163,15 @@ impl Plane {
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         self.must("GET", path, &Value::Null)
+    }
+
+    /// Files a request as this node, with no credentials of its own to make.
+    pub fn file_as(&self, node: &str, request: &Value) {
+        let as_node = hyper::Request::post(REQUESTS)
+            .header("Impersonate-User", format!("system:node:{node}"));
+        let (code, reply) =
+            send(&self.admin, as_node.header("Impersonate-Group", "system:nodes"), request);
+        assert_eq!(code, 201, "{reply}");
     }
 
     pub fn list(&self, path: &str) -> Vec<Value> {
@@ -191,8 +204,19 @@ pub fn client_for(kubeconfig: &Path) -> kube::Client {
 
 /// The status, which is 0 if there was no answer, and the reply: JSON, or else its text.
 pub fn call(client: &kube::Client, method: &str, path: &str, body: &Value) -> (u16, Value) {
-    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-    let request = hyper::Request::builder().method(method).uri(path).header("Content-Type", kind);
+    send(client, hyper::Request::builder().method(method).uri(path), body)
+}
+
+fn send(
+    client: &kube::Client,
+    request: hyper::http::request::Builder,
+    body: &Value,
+) -> (u16, Value) {
+    let is_patch = request.method_ref().is_some_and(|method| method == "PATCH");
+    let request = request.header(
+        "Content-Type",
+        if is_patch { "application/merge-patch+json" } else { "application/json" },
+    );
     let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
     let answer = RUNTIME.block_on(async {
         let response = client.send(request.body(body.into()).unwrap()).await?;

@@ -144,20 +144,10 @@ impl TestNode<'_> {
 
     /// Files a request for these names and IPs by hand, with the node's own credentials.
     pub fn file(&self, request_name: &str, names: &[&str]) -> Value {
-        let (code, filed) = self.call("POST", REQUESTS, &self.request_object(request_name, names));
+        let (code, filed) =
+            self.call("POST", REQUESTS, &request_object(&self.name, request_name, names));
         assert_eq!(code, 201, "{filed}");
         filed
-    }
-
-    pub fn request_object(&self, request_name: &str, names: &[&str]) -> Value {
-        json!({
-            "metadata": { "name": request_name, "labels": { "filed-by": "test" } },
-            "spec": {
-                "signerName": "kubernetes.io/kubelet-serving",
-                "usages": ["digital signature", "server auth"],
-                "request": base64(&pki::request(&self.name, names)),
-            },
-        })
     }
 
     /// The serving requests that it has filed.
@@ -199,6 +189,17 @@ impl TestNode<'_> {
             (_, reply) => Err(reply.to_string()),
         }
     }
+}
+
+pub fn request_object(node: &str, request_name: &str, names: &[&str]) -> Value {
+    json!({
+        "metadata": { "name": request_name, "labels": { "filed-by": "test" } },
+        "spec": {
+            "signerName": "kubernetes.io/kubelet-serving",
+            "usages": ["digital signature", "server auth"],
+            "request": base64(&pki::request(node, names)),
+        },
+    })
 }
 
 /// A request's first condition, as `Type/Reason`.

@@ -1,0 +1,68 @@
+{{- if .Values.sidecar.enabled }}
+{{- $sidecar := .Values.sidecar }}
+{{- $labels := include "kubelet-certs.labels" (list . "sidecar") }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}-sidecar
+  namespace: {{ .Release.Namespace }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+    spec:
+      # It uses the node's own credentials, and has no rights of its own.
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      hostPID: {{ $sidecar.restartKubelet }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson (merge (dict "kubernetes.io/os" "linux") $sidecar.nodeSelector) }}
+      tolerations: {{- toYaml $sidecar.tolerations | nindent 8 }}
+      containers:
+        - name: sidecar
+          image: {{ include "kubelet-certs.image" . }}
+          args:
+            - run
+            - --node-name=$(NODE_NAME)
+            - --kubeconfig={{ $sidecar.kubeconfig }}
+            - --cert-dir={{ $sidecar.certDir }}
+            - --metrics-addr=:{{ $sidecar.metricsPort }}
+            - --kubelet-addr=127.0.0.1:{{ $sidecar.kubeletPort }}
+            {{- if $sidecar.restartKubelet }}
+            - --on-change=/kubelet-certs restart-kubelet
+            {{- end }}
+            {{- range $sidecar.args }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: metrics, containerPort: {{ $sidecar.metricsPort }}}
+          {{- include "kubelet-certs.probes" true | nindent 10 }}
+          resources: {{- toYaml $sidecar.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # The kubelet's files are root's. Owning them is enough, so no capability is needed.
+            runAsUser: 0
+            seLinuxOptions: {type: spc_t}
+            {{- if $sidecar.restartKubelet }}
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
+            {{- include "kubelet-certs.confinement" . | nindent 12 }}
+          # At the host's own paths, because the kubeconfig names the client certificate by its path.
+          volumeMounts:
+            - {name: kubeconfig, mountPath: {{ $sidecar.kubeconfig }}, readOnly: true}
+            - {name: pki, mountPath: {{ $sidecar.certDir }}}
+      volumes:
+        # The file alone: on a control-plane node its folder also holds the cluster's CA key.
+        - name: kubeconfig
+          hostPath: {path: {{ $sidecar.kubeconfig }}, type: File}
+        - name: pki
+          hostPath: {path: {{ $sidecar.certDir }}, type: Directory}
+{{- end }}

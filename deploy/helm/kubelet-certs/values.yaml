@@ -1,0 +1,61 @@
+image:
+  # No image is published. Build the Containerfile, push it, and name it here.
+  repository: registry.example/kubelet-certs
+  # By default, the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+approver:
+  enabled: true
+  # Replicas need no leader, so any number is safe.
+  replicas: 2
+  # Show the verdicts and write nothing.
+  dryRun: false
+  # More flags, such as ["--allow-cidr=10.0.0.0/16"].
+  args: []
+  # For a cluster that has no pod network yet.
+  hostNetwork: false
+  # For a cluster in which the kubernetes Service does not work yet either.
+  apiServer:
+    host: ""
+    port: 6443
+  metricsPort: 9811
+  # A node that runs the approver can read its token. Where the cluster has control-plane nodes,
+  # require them: {node-role.kubernetes.io/control-plane: ""}.
+  nodeSelector: {}
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 32Mi}
+
+# Runs `kubelet-certs run` on nodes that have already joined. A new node needs the systemd unit.
+sidecar:
+  enabled: false
+  # Restart the kubelet to hand it each new certificate. Turn this on only once the kubelets read our
+  # file. It costs the host's PID namespace and no AppArmor profile, with which the pod can signal
+  # any root process on the node.
+  restartKubelet: false
+  args: []
+  kubeconfig: /etc/kubernetes/kubelet.conf
+  certDir: /var/lib/kubelet/pki
+  kubeletPort: 10250
+  metricsPort: 9810
+  nodeSelector: {}
+  # Every node needs its certificate, the uninitialized and not-ready ones first of all.
+  tolerations:
+    - {operator: Exists}
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 32Mi}
+
+# These need the Prometheus operator's CRDs.
+monitoring:
+  podMonitor: false
+  rules: false
+  # The labels by which your Prometheus selects them.
+  labels: {}
+  # Where your copy of docs/ can be read, for the alerts' links.
+  docsUrl: docs

@@ -1,0 +1,5 @@
+# Points the kubelet at the certificate that kubelet-certs keeps. kubeadm rewrites the kubelet's
+# configuration at each upgrade, so give it this folder with --patches at init, join and upgrade.
+serverTLSBootstrap: false
+tlsCertFile: /var/lib/kubelet/pki/kubelet-server-current.pem
+tlsPrivateKeyFile: /var/lib/kubelet/pki/kubelet-server-current.pem
