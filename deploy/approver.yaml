@@ -150,7 +150,9 @@ spec:
           key: node.cloudprovider.kubernetes.io/uninitialized
           operator: Exists
         - effect: NoSchedule
-          key: node.kubernetes.io/not-ready
+          key: node.kubernetes.io/network-unavailable
+          operator: Exists
+        - key: node.kubernetes.io/not-ready
           operator: Exists
       affinity:
         nodeAffinity:

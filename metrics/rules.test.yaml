@@ -137,3 +137,14 @@ tests:
           - {labels: '{alertname="KubeletCertsApproverDenying"}', value: 1}
           - {labels: '{alertname="KubeletCertsApproverHolding"}', value: 1}
           - {labels: '{alertname="KubeletCertsApproverNotReady"}', value: 1}
+
+  - name: every replica is gone
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_certs_approver_ready{instance="a"}', values: 1+0x5 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="KubeletCertsApproverNotReady"}', value: 1}

@@ -51,8 +51,8 @@ pub(crate) struct Outcome {
     pub(crate) request: String,
     pub(crate) requester: String,
     pub(crate) verdict: Verdict,
-    /// Somebody else changed or removed the request first.
-    pub(crate) was_overtaken: bool,
+    /// Why a final verdict was not written.
+    pub(crate) unwritten: Option<String>,
 }
 
 impl Controller {
@@ -92,7 +92,7 @@ impl Controller {
         tokio::join!(
             self.keep_up(Part::Nodes, async || self.watch_nodes().await),
             self.keep_up(Part::Requests, async || self.watch_requests().await),
-            self.keep_up(Part::Verdicts, async || self.judge_forever().await),
+            self.judge_forever(),
             self.post_forever(),
             self.api.clone().refresh_credentials(),
         );
@@ -125,13 +125,17 @@ impl Controller {
         loop {
             let Err(error) = work().await;
             let next = retry.fail(self.clock.now().mono, rng.f64(), error.retry_after());
-            // An expired watch is routine.
-            let is_routine = error.code() == Some(410);
-            let trouble = Error::from(error).to_string();
-            if self.set_trouble(part, Some(trouble.clone())) && !is_routine {
-                tracing::warn!("{trouble}");
-            }
+            self.report_trouble(part, error);
             self.clock.sleep_until(next).await;
+        }
+    }
+
+    fn report_trouble(&self, part: Part, error: ApiError) {
+        // An expired watch is routine.
+        let is_routine = error.code() == Some(410);
+        let trouble = Error::from(error).to_string();
+        if self.set_trouble(part, Some(trouble.clone())) && !is_routine {
+            tracing::warn!("{trouble}");
         }
     }
 
@@ -201,30 +205,44 @@ impl Controller {
         }
     }
 
-    async fn judge_forever(&self) -> Result<Infallible, ApiError> {
+    /// After a failed round, new requests are still judged at once: the fault may lie with one request.
+    async fn judge_forever(&self) {
         // A wait can also end with no event: a Node goes stale, or an address stops being protected.
         let period = self
             .policy
             .stale_node_after
             .map_or(WAKE_UP, |it| it.clamp(Duration::from_secs(1), WAKE_UP));
-        let (mut next_review, mut is_proven) = (Duration::ZERO, false);
+        let (mut retry, mut rng) = (Retry::default(), crypto::jitter());
+        let (mut next_review, mut must_prove) = (Duration::ZERO, false);
         loop {
             let now = self.clock.now().mono;
             if now >= next_review {
                 self.queue.borrow_mut().reconsider_all();
+                must_prove = self.troubles.borrow().contains_key(&Part::Verdicts);
                 next_review = now + period;
             }
-            if self.is_in_step() && (!is_proven || self.queue.borrow().has_due()) {
+            if self.is_in_step()
+                && (std::mem::take(&mut must_prove) || self.queue.borrow().has_due())
+            {
                 self.is_judging.set(true);
                 let judged = self.judge_due(&drop).await;
                 self.is_judging.set(false);
                 self.wake_poster.notify_one();
-                self.count_waiting();
-                judged?;
-                is_proven = true;
-                self.set_trouble(Part::Verdicts, None);
                 // Each round reads the protected addresses, so a busy cluster must not spin it.
-                self.clock.sleep_until(now + SHORTEST_ROUND).await;
+                let mut next_round = now + SHORTEST_ROUND;
+                match judged {
+                    Ok(()) => _ = self.set_trouble(Part::Verdicts, None),
+                    Err(error) => {
+                        next_review =
+                            retry.fail(self.clock.now().mono, rng.f64(), error.retry_after());
+                        if error.retry_after().is_some() {
+                            next_round = next_review;
+                        }
+                        self.report_trouble(Part::Verdicts, error);
+                    }
+                }
+                self.count_waiting();
+                self.clock.sleep_until(next_round).await;
             }
             self.count_waiting();
             tokio::select! {
@@ -257,7 +275,7 @@ impl Controller {
             let case = self.queue.borrow().get(&name).filter(|_| may_go_on);
             let Some(case) = case else { return };
             match self.judge(&case, &protected).await {
-                Ok(outcome) => outcome.into_iter().for_each(done),
+                Ok(outcome) => done(outcome),
                 Err(error) => failures.borrow_mut().push(error),
             }
         };
@@ -269,7 +287,7 @@ impl Controller {
         &self,
         case: &Rc<Case>,
         protected: &Result<Protected, String>,
-    ) -> Result<Option<Outcome>, ApiError> {
+    ) -> Result<Outcome, ApiError> {
         let verdict = match &case.petition {
             Ok(petition) => {
                 self.policy.judge(petition, &self.fleet.borrow(), protected, self.clock.wall())
@@ -279,24 +297,26 @@ impl Controller {
         let request = text::printable(&case.metadata.name);
         let is_final = verdict.decision() != Decision::Wait && !self.is_dry_run;
         let written = if is_final { self.write(case, &verdict).await } else { Ok(()) };
-        let was_overtaken = match written {
-            Ok(()) => false,
+        let unwritten = match written {
+            Ok(()) => {
+                self.report(case, &request, &verdict);
+                None
+            }
             // Another replica was quicker, or the request changed and the watch will bring it back.
-            Err(error) if matches!(error.code(), Some(404 | 409)) => true,
-            // The fault lies with this request, so the approver is still ready.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                Some("the request changed meanwhile".to_owned())
+            }
+            // Trying again cannot help, and the approver is still ready for the others.
             Err(error) if error.is_about_the_request() => {
                 tracing::warn!(request, "cannot write the verdict: {error}");
-                return Ok(None);
+                Some(error.to_string())
             }
             Err(error) => return Err(error),
         };
-        if !was_overtaken {
-            self.report(case, &request, &verdict);
-        }
         if is_final {
             self.queue.borrow_mut().close(case);
         }
-        Ok(Some(Outcome { request, requester: case.requester.clone(), verdict, was_overtaken }))
+        Ok(Outcome { request, requester: case.requester.clone(), verdict, unwritten })
     }
 
     async fn write(&self, case: &Case, verdict: &Verdict) -> Result<(), ApiError> {

@@ -66,7 +66,9 @@ impl Fleet {
     /// Takes in a Node, and returns whether anything that bears on a verdict has changed.
     pub(crate) fn apply(&mut self, node: &Node, now: SystemTime) -> bool {
         let name = Arc::<str>::from(node.metadata.name.as_str());
-        let template = Template::new(&node.status.addresses);
+        // A node writes its own status, and must not fill our memory with it.
+        let addresses = &node.status.addresses;
+        let template = Template::new(&addresses[..addresses.len().min(2 * Template::MOST_NAMES)]);
         let member = Member {
             uid: node.metadata.uid.as_str().into(),
             names: template.names().iter().map(Name::canonical).collect(),

@@ -71,6 +71,7 @@ impl Policy {
             let case = Case {
                 policy: self,
                 node,
+                names,
                 is_control_plane: member.is_control_plane,
                 fleet,
                 protected,
@@ -141,6 +142,7 @@ impl Policy {
 struct Case<'a> {
     policy: &'a Policy,
     node: &'a str,
+    names: &'a [Name],
     is_control_plane: bool,
     fleet: &'a Fleet,
     protected: &'a Protected,
@@ -152,7 +154,11 @@ impl Case<'_> {
     fn not_yet(&self, name: &Name) -> Result<(), Verdict> {
         match name {
             Name::Ip(ip) => self.allowed_ip(ip)?,
-            Name::Dns(dns) => self.not_localhost(dns)?,
+            Name::Dns(dns) if self.is_unnamed_localhost(dns) => {
+                return Err(Ground::LocalAddress
+                    .because(format!("{name} names every host; {}", self.dns_advice())));
+            }
+            Name::Dns(_) => {}
         }
         if self.protected.api_server.contains(name) && !self.is_control_plane {
             return Err(Ground::ControlPlaneAddress.because(format!(
@@ -179,8 +185,10 @@ impl Case<'_> {
             && !allowed.iter().any(|range| range.contains(ip) && is_local(range))
         {
             let sentence = format!("IP:{ip} is loopback, link-local, multicast or unspecified");
+            // A first range would otherwise shut out every other address.
+            let rest = if allowed.is_empty() { ",0.0.0.0/0,::/0" } else { "" };
             return Err(Ground::LocalAddress
-                .because(format!("{sentence}; --allow-cidr {own_range} would allow it")));
+                .because(format!("{sentence}; --allow-cidr {own_range}{rest} would allow it")));
         }
         if !allowed.is_empty() && range_of(allowed, ip).is_none() {
             let sentence = format!(
@@ -191,13 +199,10 @@ impl Case<'_> {
         Ok(())
     }
 
-    fn not_localhost(&self, dns: &str) -> Result<(), Verdict> {
+    /// Whether it is a name for every host, and no pattern spells it.
+    fn is_unnamed_localhost(&self, dns: &str) -> bool {
         let is_local = first_label(dns) == "localhost" || dns.ends_with(".localhost");
-        match is_local && !self.policy.allow_dns.iter().any(|pattern| pattern.spells(dns)) {
-            true => Err(Ground::LocalAddress
-                .because(format!("DNS:{dns} names every host; --allow-dns {dns} would allow it"))),
-            false => Ok(()),
-        }
+        is_local && !self.policy.allow_dns.iter().any(|pattern| pattern.spells(dns))
     }
 
     fn uncontested(&self, name: &Name) -> Result<(), Verdict> {
@@ -239,16 +244,31 @@ impl Case<'_> {
                     .and_then(|()| self.not_yet(&ip));
             }
         }
-        let pattern = match dns
-            .strip_prefix(first_label(node))
-            .filter(|rest| rest.is_empty() || rest.starts_with('.'))
-        {
-            Some(domain) => format!("{{short}}{domain}"),
-            None => dns.to_owned(),
+        let advice = self.dns_advice();
+        Err(Ground::NameNotAllowed
+            .because(format!("DNS:{dns} does not follow from the name of Node {node}; {advice}")))
+    }
+
+    /// A first pattern replaces the default rules, so the advice has one for each name that they pass.
+    fn dns_advice(&self) -> String {
+        let (node, given) = (self.node, &self.policy.allow_dns);
+        let pattern = |name: &Name| match name {
+            Name::Dns(dns) if self.is_unnamed_localhost(dns) => Some(dns.clone()),
+            Name::Dns(dns) if dns != node && !given.iter().any(|it| it.matches(dns, node)) => {
+                let domain = dns
+                    .strip_prefix(first_label(node))
+                    .filter(|rest| rest.is_empty() || rest.starts_with('.'));
+                Some(domain.map_or_else(|| dns.clone(), |domain| format!("{{short}}{domain}")))
+            }
+            _ => None,
         };
-        Err(Ground::NameNotAllowed.because(format!(
-            "DNS:{dns} does not follow from the name of Node {node}; --allow-dns '{pattern}' would allow it"
-        )))
+        let patterns = self.names.iter().filter_map(pattern).collect::<Vec<_>>().join(",");
+        let cost = if given.is_empty() {
+            ", in place of the first-label and EC2 rules for every node"
+        } else {
+            ""
+        };
+        format!("--allow-dns '{patterns}' would allow it{cost}")
     }
 }
 

@@ -49,10 +49,15 @@ fn requests_get_their_verdicts() {
     let cases =
         serde_json::from_str::<Vec<Case>>(include_str!("../../fixtures/approver/requests.json"))
             .unwrap();
-    for case in &cases {
-        let verdict = judge(case);
+    for mut case in cases {
+        let verdict = judge(&case);
         assert_eq!(verdict.ground.as_str(), case.expect, "{}: {verdict}", case.name);
         assert!(verdict.sentence.contains(&case.says), "{}: {verdict}", case.name);
+        // A flag that a verdict names has to be enough.
+        if let Some((advice, _)) = verdict.sentence.split_once(" would allow") {
+            case.flags += &advice[advice.rfind(" --").unwrap()..].replace('\'', "");
+            assert_eq!(judge(&case).decision(), Decision::Approve, "{}: {}", case.name, case.flags);
+        }
     }
 }
 
@@ -140,7 +145,22 @@ fn judge(case: &Case) -> Verdict {
 
     let names = case.asks.iter().map(|text| name(text)).collect::<Vec<_>>();
     let request = pem::encode(pem::REQUEST, &request_der(requester, &names, &case.twist));
-    let request = request.repeat(if case.twist == "two blocks" { 2 } else { 1 });
+    let greedy =
+        || pem::encode(pem::REQUEST, &request_der(requester, &[name("DNS:kubernetes")], ""));
+    let request = match case.twist.as_str() {
+        "two blocks" => request + &greedy(),
+        "CRLF" => request.replace('\n', "\r\n"),
+        // Go takes the first line for a header, and reads only the second request.
+        "one request in a header" => {
+            let (begin, honest) = request.split_once('\n').unwrap();
+            format!(
+                "{begin}\n{}: x\n{}",
+                honest.replace('\n', "\r"),
+                greedy().split_once('\n').unwrap().1
+            )
+        }
+        _ => request,
+    };
     match Petition::examine(&spec(requester, request, &case.spec)) {
         Ok(petition) => policy.judge(&petition, &fleet, &protected, now()),
         Err(verdict) => verdict,
@@ -190,7 +210,19 @@ fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
         params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, oid]), value)
     };
     match twist {
-        "" | "two blocks" | "broken signature" | "RSA 1024" => {}
+        ""
+        | "two blocks"
+        | "CRLF"
+        | "one request in a header"
+        | "broken signature"
+        | "RSA 1024" => {}
+        "a name behind an empty set" => {
+            // The next step turns this attribute's 14 bytes into seven empty sets.
+            repeat(7, "HHH");
+            params
+                .distinguished_name
+                .push(DnType::CustomDnType(vec![2, 5, 4, 3]), "system:node:node-10");
+        }
         "second organization" => repeat(10, "system:masters"),
         "second common name" => repeat(3, "system:node:node-10"),
         "client extension" => params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth),
@@ -219,6 +251,10 @@ fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
         _ => params.serialize_request(&rcgen::KeyPair::generate().unwrap()),
     };
     let mut der = request.unwrap().der().to_vec();
+    if twist == "a name behind an empty set" {
+        let end = der.windows(3).position(|bytes| bytes == b"HHH").unwrap() + 3;
+        der[end - 14..end].copy_from_slice(&[0x31, 0].repeat(7));
+    }
     *der.last_mut().unwrap() ^= u8::from(twist == "broken signature");
     der
 }

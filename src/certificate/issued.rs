@@ -147,6 +147,11 @@ impl Certificate {
         self.0.subject.node_name() == Some(node_name)
     }
 
+    /// Until the node's name is certain, no certificate is turned away for its subject.
+    pub(crate) fn is_usable_by(&self, node_name: Option<&str>) -> bool {
+        self.is_placeholder() || node_name.is_none_or(|name| self.belongs_to(name))
+    }
+
     pub(crate) fn is_for_servers(&self) -> bool {
         self.0.is_for_servers
     }

@@ -5,6 +5,7 @@ mod issued;
 mod key;
 mod name;
 mod pair;
+mod parsed_request;
 pub(crate) mod pem;
 mod request;
 #[cfg(test)]
@@ -19,7 +20,8 @@ pub use key::KeyType;
 pub use name::Name;
 pub(crate) use name::{is_well_formed, uncovered};
 pub(crate) use pair::Pair;
+pub(crate) use parsed_request::ParsedRequest;
 pub use request::SigningRequest;
-pub(crate) use request::{KeyedRequest, ParsedRequest, request_params};
+pub(crate) use request::{KeyedRequest, request_params};
 pub use template::Template;
 pub(crate) use trust::Trust;

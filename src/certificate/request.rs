@@ -1,22 +1,15 @@
-//! PKCS#10 requests: making ours, and reading anybody's.
+//! Our own PKCS#10 requests.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rcgen::{CertificateParams, DistinguishedName, DnType, SanType};
 use rustls::crypto::CryptoProvider;
-use x509_parser::error::X509Error;
-use x509_parser::oid_registry::{self as oid};
-use x509_parser::prelude::{
-    FromDer, ParsedCriAttribute, ParsedExtension, SubjectPublicKeyInfo, X509CertificationRequest,
-};
-use x509_parser::public_key::PublicKey;
 use zeroize::Zeroizing;
 
-use super::issued::Subject;
 use super::pem::{self, Blocks};
-use super::{Key, KeyType, Name};
-use crate::{Error, crypto, node, text};
+use super::{Key, KeyType, Name, ParsedRequest};
+use crate::{Error, node, text};
 
 /// What a [`Signer`](crate::Signer) is asked to sign. It holds no private key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,113 +137,4 @@ pub(crate) fn request_params(node_name: &str, names: &[Name]) -> Result<Certific
         });
     }
     Ok(params)
-}
-
-/// Everything in a request that bears on whether to sign it.
-#[derive(Clone, Debug)]
-pub(crate) struct ParsedRequest {
-    pub(crate) subject: Subject,
-    pub(crate) names: Vec<Name>,
-    /// It has e-mail, URI or other names as well.
-    pub(crate) has_other_names: bool,
-    /// Its extensions ask to sign certificates or revocation lists.
-    pub(crate) asks_for_ca: bool,
-    /// Its extensions ask for a purpose other than serving.
-    pub(crate) asks_for_other_use: bool,
-    /// ECDSA on P-256 or larger, Ed25519, or RSA of at least 2048 bits.
-    pub(crate) key_is_sound: bool,
-    /// `None` if the back end does not implement the algorithm.
-    pub(crate) signature_holds: Option<bool>,
-    pub(crate) public_key: Vec<u8>,
-}
-
-impl ParsedRequest {
-    /// Takes exactly one block, so that the signer cannot read another than the one we judged.
-    pub(crate) fn from_pem(bytes: &[u8]) -> Result<Self, Error> {
-        let text = String::from_utf8_lossy(bytes);
-        match Blocks::parse(&text)?.requests.as_slice() {
-            [der] if text.matches("-----BEGIN").count() == 1 => Self::from_der(der),
-            _ => Err(Error::invalid("it is not exactly one CERTIFICATE REQUEST block")),
-        }
-    }
-
-    fn from_der(der: &[u8]) -> Result<Self, Error> {
-        let Ok(([], request)) = X509CertificationRequest::from_der(der) else {
-            return Err(Error::invalid("it is not a PKCS#10 request"));
-        };
-        let info = &request.certification_request_info;
-        let mut parsed = Self {
-            subject: Subject::new(&info.subject),
-            names: Vec::new(),
-            has_other_names: false,
-            asks_for_ca: false,
-            asks_for_other_use: false,
-            key_is_sound: is_sound(&info.subject_pki),
-            signature_holds: match request.verify_signature() {
-                Err(X509Error::SignatureUnsupportedAlgorithm) => None,
-                verified => Some(verified.is_ok()),
-            },
-            public_key: info.subject_pki.raw.to_vec(),
-        };
-        // Go reads every extension request, so a second one must not hide a name from us.
-        for attribute in info.iter_attributes() {
-            if let ParsedCriAttribute::ExtensionRequest(asked) = attribute.parsed_attribute() {
-                for extension in &asked.extensions {
-                    parsed.note(extension.parsed_extension())?;
-                }
-            }
-        }
-        Ok(parsed)
-    }
-
-    pub(crate) fn public_key_hash(&self) -> [u8; 32] {
-        crypto::sha256(&self.public_key)
-    }
-
-    fn note(&mut self, extension: &ParsedExtension<'_>) -> Result<(), Error> {
-        match extension {
-            ParsedExtension::SubjectAlternativeName(names) => {
-                for name in &names.general_names {
-                    match Name::from_x509(name) {
-                        Some(name) => self.names.push(name),
-                        None => self.has_other_names = true,
-                    }
-                }
-            }
-            ParsedExtension::BasicConstraints(constraints) => self.asks_for_ca |= constraints.ca,
-            ParsedExtension::KeyUsage(usage) => {
-                self.asks_for_ca |= usage.key_cert_sign() || usage.crl_sign();
-            }
-            ParsedExtension::ExtendedKeyUsage(uses) => {
-                self.asks_for_other_use |= uses.any
-                    || uses.client_auth
-                    || uses.code_signing
-                    || uses.email_protection
-                    || uses.time_stamping
-                    || uses.ocsp_signing
-                    || !uses.other.is_empty();
-            }
-            ParsedExtension::ParseError { .. } => {
-                return Err(Error::invalid("it has a malformed extension"));
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-}
-
-fn is_sound(key: &SubjectPublicKeyInfo<'_>) -> bool {
-    match key.parsed() {
-        Ok(PublicKey::RSA(rsa)) => {
-            let mut digits = rsa.modulus.iter().skip_while(|byte| **byte == 0);
-            let top = digits.next().map_or(0, |byte| 8 - byte.leading_zeros() as usize);
-            top + 8 * digits.count() >= 2048
-        }
-        Ok(PublicKey::EC(_)) => {
-            let curve = key.algorithm.parameters.as_ref().and_then(|any| any.as_oid().ok());
-            let sound = [oid::OID_EC_P256, oid::OID_NIST_EC_P384, oid::OID_NIST_EC_P521];
-            curve.is_some_and(|curve| sound.contains(&curve))
-        }
-        _ => key.algorithm.algorithm == oid::OID_SIG_ED25519,
-    }
 }

@@ -201,6 +201,12 @@ fn overdue(certificate: &Certificate, now: SystemTime) -> Option<String> {
         .then(|| format!("the certificate is overdue for renewal since {}", text::time(latest)))
 }
 
+/// Whether a refusal is in a kubelet's words, and not in those of a gateway before the API server.
+pub(super) fn is_from_kubelet(body: &str) -> bool {
+    let starts = ["Forbidden (user=", "Authorization error (user=", "[+]", "[-]"];
+    body == "Unauthorized" || starts.iter().any(|start| body.starts_with(start))
+}
+
 /// Reads the API server's account of a failed dial, which is Go's error text.
 pub(super) fn relayed_fault(message: &str) -> Condition {
     let has = |parts: &[&str]| parts.iter().any(|part| message.contains(part));

@@ -19,6 +19,8 @@ pub(crate) struct Report {
     pub(crate) notes: Vec<String>,
     /// Only some of the Nodes were asked about.
     pub(crate) is_partial: bool,
+    /// Some API servers dial other addresses than those that were checked.
+    pub(crate) has_other_orders: bool,
     pub(crate) is_relayed: bool,
     /// `None` if the API server's pods cannot be seen.
     pub(crate) api_server_verifies: Option<bool>,
@@ -62,6 +64,10 @@ impl Report {
             _ if self.is_relayed && self.api_server_verifies != Some(true) => (
                 Verification::Unknown,
                 "the API server reaches every node, but is not known to verify them; run check as a Job".into(),
+            ),
+            _ if self.has_other_orders => (
+                Verification::Unknown,
+                "the API servers differ in their address order; check each with --kubelet-preferred-address-types".into(),
             ),
             _ if self.is_partial => (Verification::Yes, format!("for the {total} selected; the other nodes were not checked")),
             _ => (Verification::Yes, format!("{total} of {total} nodes verify")),

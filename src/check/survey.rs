@@ -9,7 +9,9 @@ use kube::api::GetParams;
 
 use super::Report;
 use super::api_server::ApiServers;
-use super::diagnosis::{Dial, Evidence, NewestRequest, RequestState, diagnose, relayed_fault};
+use super::diagnosis::{
+    Dial, Evidence, NewestRequest, RequestState, diagnose, is_from_kubelet, relayed_fault,
+};
 use crate::approver::{Fleet, Petition, Policy, read_protected};
 use crate::certificate::{ParsedRequest, Trust};
 use crate::cluster::objects::{NODES, Node, Phase, Request};
@@ -106,6 +108,8 @@ impl Survey {
             authority,
             notes,
             is_partial: self.is_partial(),
+            has_other_orders: self.address_types.is_empty()
+                && api_servers.as_ref().is_some_and(|pods| !pods.agree),
             is_relayed: self.via_api_server,
             api_server_verifies: api_servers.map(|pods| pods.verify),
             now: SystemTime::now(),
@@ -154,7 +158,10 @@ impl Survey {
         // Creation times have whole seconds. Within one, the request that is still open is the later.
         let age = |it: &Request| {
             let version = it.metadata.resource_version.parse::<u64>().ok();
+            // Anybody may file for a node, and must not hide the node's own request that way.
+            let is_own = it.spec.username.starts_with(node::USER_PREFIX);
             (
+                is_own,
                 it.metadata.creation_timestamp,
                 !matches!(it.phase(), Phase::Denied(_) | Phase::Failed(_)),
                 version,
@@ -222,11 +229,11 @@ impl Survey {
             match tokio::time::timeout(self.timeout, connection.send(request)).await {
                 Ok(Ok(_)) => None,
                 // The kubelet's own refusal came through a handshake that worked.
-                Ok(Err(ApiError::Refused {
-                    is_status: false,
-                    code: 401 | 403 | 404 | 500,
-                    ..
-                })) => None,
+                Ok(Err(ApiError::Refused { is_status: false, message, .. }))
+                    if is_from_kubelet(&message) =>
+                {
+                    None
+                }
                 Ok(Err(error)) if matches!(error.code(), Some(401 | 403)) => {
                     return Err(error.into());
                 }

@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::api_server::ApiServers;
-use super::diagnosis::{Dial, Evidence, NewestRequest, RequestState, diagnose, relayed_fault};
+use super::diagnosis::{
+    Dial, Evidence, NewestRequest, RequestState, diagnose, is_from_kubelet, relayed_fault,
+};
 use super::*;
 use crate::approver::{Ground, Verdict};
 use crate::certificate::samples::{ips, issue};
@@ -115,6 +117,7 @@ fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
     let unseen = |kind| finding(kind, Probed::Unreachable("timeout".into()), None);
     for (name, findings, is_relayed, api_server_verifies, expected) in [
         ("all verify", vec![good(), good()], false, None, Verification::Yes),
+        ("the API servers differ", vec![good()], false, None, Verification::Unknown),
         ("no nodes", vec![], false, None, Verification::Unknown),
         (
             "one is out of reach",
@@ -148,6 +151,7 @@ fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
             authority: String::new(),
             notes: Vec::new(),
             is_partial: false,
+            has_other_orders: name == "the API servers differ",
             is_relayed,
             api_server_verifies,
             now: now(),
@@ -226,5 +230,19 @@ fn the_api_servers_flags_are_read_in_each_spelling() {
             verify,
         });
         assert_eq!(ApiServers::from_command_lines(&pods), expected, "{name}");
+    }
+}
+
+#[test]
+fn only_a_kubelets_own_refusal_shows_that_it_was_reached() {
+    for (body, expected) in [
+        ("Unauthorized", true),
+        ("Forbidden (user=kube-apiserver, verb=get, resource=nodes, subresource=proxy)", true),
+        ("[+]ping ok\n[-]syncloop failed: reason withheld", true),
+        ("Forbidden", false),
+        ("<html>403 Forbidden</html>", false),
+        ("", false),
+    ] {
+        assert_eq!(is_from_kubelet(body), expected, "{body}");
     }
 }

@@ -83,21 +83,20 @@ fn table(mut outcomes: Vec<Outcome>, is_dry_run: bool) -> String {
         return "No serving request is pending.\n".to_owned();
     }
     outcomes.sort_by(|a, b| a.request.cmp(&b.request));
-    let row = |Outcome { request, requester, verdict, was_overtaken }| {
+    let row = |Outcome { request, requester, verdict, unwritten }| {
         let style = match verdict.decision() {
             Decision::Approve => GOOD,
             Decision::Deny => BAD,
             Decision::Wait => DOUBTFUL,
         };
-        let remark =
-            if was_overtaken { " (not written: the request changed meanwhile)" } else { "" };
+        let remark = unwritten.map(|why| format!(" (not written: {why})")).unwrap_or_default();
         let decision = output::paint(style, verdict.decision().as_str());
         vec![
             request,
             requester,
             decision,
             verdict.ground.as_str().to_owned(),
-            verdict.sentence + remark,
+            verdict.sentence + &remark,
         ]
     };
     let heading =

@@ -127,7 +127,12 @@ fn explain(finding: &Finding, reason: Reason) -> Vec<String> {
     lines.extend(finding.warnings.iter().cloned());
     let request = finding.open_request();
     if let Some((request, advice)) = request.and_then(|it| Some((it, it.advice()?))) {
-        lines.push(format!("it asks for {}", text::list(&request.names)));
+        // Whoever is offered the command sees every name.
+        let all = || request.names.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        lines.push(format!(
+            "it asks for {}",
+            if advice.is_ok() { all() } else { text::list(&request.names) }
+        ));
         lines.push(advice.unwrap_or_else(|objection| format!("do not approve it: {objection}")));
     }
     // The API server allows a Node only a DNS name, which is safe in a shell.

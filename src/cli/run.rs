@@ -16,7 +16,7 @@ use crate::manager::Built;
 use crate::node::{self, AddressSettings, Host, NodeIps};
 use crate::sidecar::{self, KubeletCondition, Sidecar, SidecarSettings};
 use crate::store::{Access, names};
-use crate::{Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, text};
+use crate::{Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, crypto, text};
 
 /// Get this node's serving certificate, and keep it renewed
 ///
@@ -149,11 +149,9 @@ impl Run {
             }
         };
         let notify = async {
-            // The kubelet exits unless the file exists, and it may exist in a read-only folder.
+            // The kubelet exits unless the file exists.
             let file = self.cert_dir.join(names::CURRENT);
-            let exists = |it: &Status| {
-                (it.is_on_disk || it.reason() == Reason::StoreFailed) && file.exists()
-            };
+            let exists = |it: &Status| it.is_on_disk && file.exists();
             if manager.wait_for(exists).await.is_ok() {
                 systemd::notify_ready();
             }
@@ -187,7 +185,9 @@ impl Run {
         let mut opened =
             self.builder(self.node_name.clone(), metrics)?.open_for_cluster(&source)?;
         if self.placeholder {
-            sidecar::ensure_placeholder(&mut opened, self.node_name.as_deref(), &node_ips)?;
+            let named = || Some(source.load(&crypto::provider()).ok()?.node_name()?.to_owned());
+            let name = self.node_name.clone().or_else(named);
+            sidecar::ensure_placeholder(&mut opened, name.as_deref(), &node_ips)?;
         }
         Ok(opened.for_cluster(source))
     }

@@ -94,10 +94,13 @@ impl Show {
         };
         let api = Api::new(Source::file(kubeconfig), crypto::provider());
         let connection = api.connection().await?;
-        let client = connection.credentials.client_pair.as_ref().map(|pair| &pair.certificate);
-        let named = [client, stored].into_iter().flatten();
-        let mut named = named.filter_map(|it| it.common_name()?.strip_prefix(node::USER_PREFIX));
-        let name = self.node_name.as_deref().or(named.next()).map(str::to_owned);
+        let stored = stored.and_then(|it| it.common_name()?.strip_prefix(node::USER_PREFIX));
+        let name = self
+            .node_name
+            .as_deref()
+            .or(connection.credentials.node_name())
+            .or(stored)
+            .map(str::to_owned);
         let name = node::node_name(&name.unwrap_or_else(node::Host::kernel_name))?;
         let (mut nodes, _) = Selection::<Node>::new(NODES).named(&name).collect(&api).await?;
         let node = nodes.pop().ok_or_else(|| {

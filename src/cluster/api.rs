@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use http_body_util::BodyExt;
+use hyper::body::Bytes;
 use hyper::{Request, Response, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::client::Body;
@@ -104,12 +105,17 @@ impl Connection {
         }
     }
 
-    /// Reads a whole body. The time limit is on silence, so a slow link still gets there.
-    pub(crate) async fn read(&self, mut body: Body) -> Result<Vec<u8>, ApiError> {
+    /// The time limit is on silence, so a slow link still gets there.
+    pub(super) async fn next_chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
+        let frame = self.bounded(async { body.frame().await.transpose() }).await?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    async fn read(&self, mut body: Body) -> Result<Vec<u8>, ApiError> {
         let mut bytes = Vec::new();
-        while let Some(frame) = self.bounded(async { body.frame().await.transpose() }).await? {
-            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if bytes.len() > LARGEST_REPLY {
+        while let Some(chunk) = self.next_chunk(&mut body).await? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > LARGEST_OBJECT {
                 return Err(ApiError::TooLarge);
             }
         }
@@ -172,7 +178,7 @@ pub(crate) fn path_segment(name: &str) -> String {
     name.bytes().map(escape).collect()
 }
 
-pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+pub(super) fn parse<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
     serde_json::from_slice(bytes).map_err(|error| {
         let error = text::quoted(&error.to_string());
         ApiError::Unreachable(format!("the server's reply is not from the Kubernetes API: {error}"))
@@ -234,7 +240,7 @@ impl fmt::Display for ApiError {
                 f.write_str(cause)
             }
             Self::TooLarge => {
-                f.write_str("the API server's reply is larger than the limit of 8 MiB")
+                f.write_str("an object from the API server is larger than the limit of 20 MiB")
             }
             Self::Refused { code: 401, .. } => f.write_str(
                 "the API server does not accept the credentials (401); they may have expired",
@@ -277,6 +283,6 @@ impl From<ApiError> for SignerError {
     }
 }
 
-/// The API server takes no object over 3 MiB.
-pub(super) const LARGEST_REPLY: usize = 8 << 20;
-pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// The API server takes no object over 3 MiB, and its JSON may spell one character with six.
+pub(super) const LARGEST_OBJECT: usize = 20 << 20;
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);

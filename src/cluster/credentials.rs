@@ -36,6 +36,11 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
+    /// The node that the client certificate is for, if it is a node's.
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        self.client_pair.as_ref()?.certificate.common_name()?.strip_prefix(crate::node::USER_PREFIX)
+    }
+
     /// The name that the server is verified by, where that is not its host.
     pub(crate) fn tls_server_name(&self) -> Option<&str> {
         self.cluster.tls_server_name.as_deref().filter(|name| !name.is_empty())
@@ -81,6 +86,13 @@ struct Reader(Vec<[u8; 32]>);
 impl Reader {
     fn read(&mut self, path: &Path) -> Result<Zeroizing<String>, Error> {
         let text = files::read(path)?;
+        // Its writer has not filled it yet, or a power loss has emptied it.
+        if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{} is empty; check the path", path.display()),
+            ));
+        }
         self.0.push(crypto::sha256(text.as_bytes()));
         Ok(text)
     }
@@ -103,11 +115,6 @@ impl Reader {
 
     fn kubeconfig(&mut self, path: &Path) -> Result<Kubeconfig, Error> {
         let text = self.read(path).map_err(|error| error.about("kubeconfig"))?;
-        if text.trim().is_empty() {
-            // Whoever writes it has created it, and not filled it yet.
-            let message = format!("kubeconfig {} is empty; check the path", path.display());
-            return Err(Error::new(ErrorKind::NotFound, message));
-        }
         let mut config = Kubeconfig::from_yaml(&text).map_err(|error| malformed(path, &error))?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let clusters = config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
@@ -139,22 +146,12 @@ impl Reader {
             (cluster.certificate_authority_data.as_deref(), &cluster.certificate_authority);
         let trust =
             self.pem("certificate-authority", data, file, |it| Trust::new(it.certificates))?;
-        let (data, file) = (user.client_certificate_data.as_deref(), &user.client_certificate);
-        let certificate = self
-            .pem("client-certificate", data, file, |it| Certificate::from_chain(it.certificates))?;
-        let data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
-        let key = self.pem("client-key", data, &user.client_key, |mut it| it.take_key())?;
-        let client_pair = match (certificate, key) {
-            (Some(certificate), Some(key)) => Some(
-                Pair::new(certificate, key, provider).map_err(|error| error.about("client-key"))?,
-            ),
-            (None, None) => None,
-            _ => {
-                return Err(Error::invalid(
-                    "set both client-certificate and client-key, or neither",
-                ));
-            }
-        };
+        let client_pair = self.client_pair(&user, provider).map_err(|error| {
+            // The kubelet replaces a damaged client certificate, and may need us in order to start.
+            let is_damaged =
+                error.kind() == ErrorKind::InvalidInput && user.client_certificate.is_some();
+            if is_damaged { Error::new(ErrorKind::NotFound, error) } else { error }
+        })?;
         let token = match (&user.token_file, &user.token) {
             (Some(file), _) => {
                 Some(self.read(Path::new(file)).map_err(|error| error.about("tokenFile"))?)
@@ -183,6 +180,25 @@ impl Reader {
             impersonate: impersonate.filter(|(_, value)| !value.is_empty()).collect(),
             fingerprint: std::mem::take(&mut self.0),
         })
+    }
+
+    fn client_pair(
+        &mut self,
+        user: &AuthInfo,
+        provider: &CryptoProvider,
+    ) -> Result<Option<Pair>, Error> {
+        let (data, file) = (user.client_certificate_data.as_deref(), &user.client_certificate);
+        let certificate = self
+            .pem("client-certificate", data, file, |it| Certificate::from_chain(it.certificates))?;
+        let data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+        match (certificate, self.pem("client-key", data, &user.client_key, |mut it| it.take_key())?)
+        {
+            (Some(certificate), Some(key)) => Pair::new(certificate, key, provider)
+                .map(Some)
+                .map_err(|error| error.about("client-key")),
+            (None, None) => Ok(None),
+            _ => Err(Error::invalid("set both client-certificate and client-key, or neither")),
+        }
     }
 
     /// Reads the PEM that a kubeconfig gives either as `FIELD-data` or as the path `FIELD`.

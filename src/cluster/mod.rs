@@ -6,6 +6,7 @@ mod events;
 mod exec;
 pub(crate) mod objects;
 mod own_node;
+mod page;
 mod signer;
 mod transport;
 mod unverified;

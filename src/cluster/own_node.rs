@@ -66,9 +66,7 @@ impl OwnNode {
     /// The node's name, and whether it is more than a guess.
     async fn identify(&self) -> Result<(String, bool), ApiError> {
         let connection = self.api.connection().await?;
-        let pair = connection.credentials.client_pair.as_ref();
-        let user = pair.and_then(|pair| pair.certificate.common_name());
-        match (&self.name, user.and_then(|user| user.strip_prefix(node::USER_PREFIX))) {
+        match (&self.name, connection.credentials.node_name()) {
             (Some(name), Some(other)) if name != other => Err(ApiError::WrongIdentity(format!(
                 "the credentials are those of system:node:{other}, and this node is system:node:{name}"
             ))),

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 
-use super::api::{Connection, LARGEST_REPLY, parse};
-use super::objects::nullable;
+use super::api::{Connection, LARGEST_OBJECT, parse};
+use super::page::Splitter;
 use super::{Api, ApiError};
 
 /// Some of the objects of one collection, each read as `T`.
@@ -53,7 +53,8 @@ impl<T: DeserializeOwned> Selection<T> {
         Self { labels: selector.map(str::to_owned), ..self }
     }
 
-    /// Hands over each object as its page arrives, and returns the version to watch from.
+    /// Hands over each object as it arrives, and returns the version to watch from. An object whose
+    /// name may be of any length, as a request's may, can cause some to be handed over twice.
     pub(crate) async fn list(
         &self,
         api: &Api,
@@ -62,25 +63,28 @@ impl<T: DeserializeOwned> Selection<T> {
         let mut params = ListParams {
             field_selector: self.fields.clone(),
             label_selector: self.labels.clone(),
+            limit: Some(PAGE_SIZE),
             ..ListParams::default()
         };
-        let mut page_size = PAGE_SIZE;
         loop {
-            params.limit = Some(page_size);
-            let page = match api.call::<Page<T>>(self.collection.list(&params)).await {
-                // A few huge objects must not hide all the others.
-                Err(ApiError::TooLarge) if page_size > 1 => {
-                    page_size = page_size.div_ceil(4);
-                    continue;
+            let connection = api.connection().await?;
+            let mut body = connection.send(self.collection.list(&params)).await?;
+            let mut splitter = Splitter::default();
+            while let Some(chunk) = connection.next_chunk(&mut body).await? {
+                splitter.push(&chunk, |item| parse(item).map(&mut each))?;
+                if splitter.held() > LARGEST_OBJECT {
+                    return Err(ApiError::TooLarge);
                 }
-                page => page?,
-            };
-            page.items.into_iter().for_each(&mut each);
-            match page.metadata.r#continue.filter(|token| !token.is_empty()) {
-                Some(token) => params.continue_token = Some(token),
-                None => return Ok(page.metadata.resource_version),
             }
-            page_size = PAGE_SIZE.min(page_size * 2);
+            let Page { metadata } = parse(&splitter.envelope)?;
+            match metadata.r#continue.filter(|token| !token.is_empty()) {
+                None => return Ok(metadata.resource_version),
+                // The token holds the last name, and may not fit a URL. The rest then comes in one page.
+                Some(token) if token.len() > LONGEST_TOKEN && params.limit.is_some() => {
+                    params.limit = None
+                }
+                token => params.continue_token = token,
+            }
         }
     }
 
@@ -139,7 +143,7 @@ impl<T: DeserializeOwned> Watch<'_, T> {
             if line.trim_ascii().is_empty() {
                 continue;
             }
-            let event = parse::<WatchEvent>(line)?;
+            let event = parse::<WatchEvent<'_>>(line)?;
             let object = event.object.get().as_bytes();
             let head = parse::<Head>(object)?;
             let change = match event.r#type.as_str() {
@@ -180,7 +184,9 @@ impl Stream {
             }
             self.buffer.drain(..std::mem::take(&mut self.start));
             self.scanned = self.buffer.len();
-            if self.scanned > LARGEST_REPLY {
+            // One huge object must not keep its room for the rest of the watch.
+            self.buffer.shrink_to((2 * self.scanned).max(256 << 10));
+            if self.scanned > LARGEST_OBJECT {
                 return Err(ApiError::TooLarge);
             }
             let frame = tokio::select! {
@@ -203,11 +209,8 @@ impl Stream {
 }
 
 #[derive(Deserialize)]
-#[serde(bound = "T: DeserializeOwned")]
-struct Page<T> {
+struct Page {
     metadata: Position,
-    #[serde(default = "Vec::new", deserialize_with = "nullable")]
-    items: Vec<T>,
 }
 
 #[derive(Deserialize)]
@@ -224,9 +227,10 @@ struct Position {
 }
 
 #[derive(Deserialize)]
-struct WatchEvent {
+struct WatchEvent<'a> {
     r#type: String,
-    object: Box<RawValue>,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
 #[derive(Default, Deserialize)]
@@ -242,5 +246,5 @@ impl From<ErrorStatus> for ApiError {
     }
 }
 
-/// Full-size Nodes come to about 3 MiB a page.
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 500;
+const LONGEST_TOKEN: usize = 2048;

@@ -76,7 +76,10 @@ impl<S: Signer> Driver<S> {
         let mut next_inspection = Duration::ZERO;
         loop {
             if self.clock.now().mono >= next_inspection {
-                self.inspect().await;
+                let inspected = self.inspect().await;
+                if self.note_folder(inspected).is_some() {
+                    self.handle(Event::FolderTrouble(None));
+                }
                 next_inspection = self.clock.now().mono + WAKE_UP;
             }
             let now = self.settle().await;
@@ -136,7 +139,8 @@ impl<S: Signer> Driver<S> {
 
     async fn prepare(&mut self, names: &[Name]) {
         // Another program may have met the need, or the CA may have changed, since the last look.
-        if self.inspect().await {
+        // A repair that fails need not mean that the request cannot be saved.
+        if self.inspect().await == Ok(true) {
             return;
         }
         let node_name = self.keeper.node_name.as_deref().unwrap_or_default();
@@ -240,24 +244,37 @@ impl<S: Signer> Driver<S> {
         (self.keeper.stored, self.keeper.pending, self.keeper.answer) = (Some(pair), None, None);
         (self.state.is_on_disk, self.state.is_adopted) = (true, false);
         self.handle(Event::Stored);
+        // The CA bundle may have changed while the answer was held.
+        self.load_stored();
     }
 
-    /// Looks at the CA bundle and the folder. Returns whether the state machine has news.
-    async fn inspect(&mut self) -> bool {
+    /// Looks at the CA bundle and the folder. Returns whether the certificate or its standing changed.
+    async fn inspect(&mut self) -> Result<bool, Error> {
         let trust_changed = self.keeper.reload_trust();
         if trust_changed {
             self.load_stored();
         }
         let now = self.clock.wall();
-        let repaired = self.folder.run(move |folder| folder.repair(now)).await;
-        let Some(foreign) = self.note_folder(repaired) else {
-            return true;
+        let looked =
+            self.folder.run(move |folder| Ok(Some((folder.repair(now), folder.is_linked()))));
+        let (repaired, is_linked) = looked.await?.unwrap_or((Ok(None), true));
+        self.state.is_on_disk = is_linked;
+        let Some(pair) = repaired? else {
+            return Ok(trust_changed);
         };
-        self.state.is_on_disk = true;
-        self.handle(Event::FolderTrouble(None));
-        let Some(pair) = foreign else {
-            return trust_changed;
-        };
+        let held = self.keeper.describe(&pair, now);
+        if let Some(own) = self.keeper.current().cloned()
+            && self.rotation.prefers_current(self.clock.now(), held.as_ref())
+        {
+            tracing::warn!(
+                "another program put a worse certificate in the folder; putting ours back"
+            );
+            return self
+                .folder
+                .run(move |folder| folder.hold(own).repair(now))
+                .await
+                .map(|_| trust_changed);
+        }
         tracing::warn!(
             "another program replaced the certificate in the folder, so kubelet-certs serves that one \
              and steps in only if it is not renewed; if the kubelet has serverTLSBootstrap: true, set \
@@ -265,9 +282,9 @@ impl<S: Signer> Driver<S> {
         );
         (self.keeper.stored, self.state.is_adopted) = (Some(pair), true);
         self.keeper.warn_if_foreign();
-        let held = self.keeper.serve_stored(now);
+        self.keeper.resolver.serve(self.keeper.current());
         self.handle(held.map_or(Event::Loaded(None), Event::Adopted));
-        true
+        Ok(true)
     }
 
     fn follow_node(&mut self, feed: NodeFeed) {

@@ -30,21 +30,20 @@ pub(super) struct Keeper {
 impl Keeper {
     /// The stored pair, unless it is another node's.
     pub(super) fn current(&self) -> Option<&Pair> {
-        let is_ours = |pair: &&Pair| {
-            let belongs = |name: &String| pair.certificate.belongs_to(name);
-            pair.certificate.is_placeholder() || self.node_name.as_ref().is_none_or(belongs)
-        };
-        self.stored.as_ref().filter(is_ours)
+        self.stored.as_ref().filter(|pair| pair.certificate.is_usable_by(self.node_name.as_deref()))
+    }
+
+    /// `None` if it is another node's.
+    pub(super) fn describe(&self, pair: &Pair, now: SystemTime) -> Option<Held> {
+        let certificate =
+            Some(&pair.certificate).filter(|it| it.is_usable_by(self.node_name.as_deref()))?;
+        Some(Held { defect: self.defect(certificate, now), ..Held::from(certificate) })
     }
 
     /// Serves the stored pair if it is ours, and describes it.
     pub(super) fn serve_stored(&self, now: SystemTime) -> Option<Held> {
-        let current = self.current();
-        self.resolver.serve(current);
-        current.map(|pair| Held {
-            defect: self.defect(&pair.certificate, now),
-            ..Held::from(&pair.certificate)
-        })
+        self.resolver.serve(self.current());
+        self.describe(self.stored.as_ref()?, now)
     }
 
     pub(super) fn warn_if_foreign(&self) {

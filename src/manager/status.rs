@@ -23,7 +23,7 @@ pub struct Status {
     pub(crate) has_read_node: bool,
     /// Nothing that is known calls for another certificate.
     pub(crate) is_fresh: bool,
-    /// The folder has been put in order, so the certificate is behind its link.
+    /// The folder has been looked at, and the certificate is behind its link.
     pub(crate) is_on_disk: bool,
     /// Another program stored the certificate.
     pub(crate) is_adopted: bool,

@@ -97,9 +97,11 @@ impl Rotation {
         match event {
             Event::Node(wanted) => self.set_wanted(now, wanted),
             Event::NodeTrouble(trouble) => self.node_trouble = trouble,
-            Event::Loaded(held) => self.loaded(held),
+            Event::Loaded(held) => self.loaded(now, held),
             Event::Adopted(held) => self.adopted(now, held),
             Event::RestoredRequest(request) => self.work = Work::asking(request, false),
+            // The wait was for a cluster's sake.
+            Event::RestoredRefusal(_) if self.pacing == Pacing::Local => {}
             Event::RestoredRefusal(refusal) => {
                 self.refused_until = now.mono + refusal.remaining(now);
                 self.refusal = Some(refusal);
@@ -121,7 +123,9 @@ impl Rotation {
             Event::FolderTrouble(trouble) => {
                 self.folder_trouble = trouble;
                 self.folder_retry.fail(now.mono, self.rng.f64(), None);
-                self.outbox.push_back(Action::CountFailure(Reason::StoreFailed));
+                if self.owes_write(now) {
+                    self.outbox.push_back(Action::CountFailure(Reason::StoreFailed));
+                }
             }
         }
     }
@@ -137,7 +141,10 @@ impl Rotation {
     pub(crate) fn deadline(&self, now: Now) -> Option<Duration> {
         let current = self.current.iter().flat_map(|(held, schedule)| {
             let dates = [held.not_before, schedule.renew_at, held.not_after];
-            dates.map(|date| now.mono_at(date)).into_iter().chain([schedule.not_sooner])
+            dates
+                .map(|date| now.mono_at(date))
+                .into_iter()
+                .chain([schedule.not_sooner, schedule.clock_set_by])
         });
         let answer = match &self.work {
             Work::Storing(answer) => Some(now.mono_at(answer.not_before)),
@@ -160,9 +167,15 @@ impl Rotation {
         };
         let is_due = now.wall >= schedule.renew_at && now.mono >= schedule.not_sooner;
         // A start that is near comes by itself. One that is far off may be the certificate's fault.
-        let starts_late = held.not_before > now.wall + SKEW;
+        let starts_late = held.not_before > now.wall + SKEW && now.mono >= schedule.clock_set_by;
         let lacks_names = self.uncovered > 0 && self.yield_until.is_none_or(|end| now.mono >= end);
         self.forced || held.defect.is_some() || is_due || starts_late || lacks_names
+    }
+
+    /// Whether `other` must not displace the current certificate.
+    pub(crate) fn prefers_current(&self, now: Now, other: Option<&Held>) -> bool {
+        let is_as_good = |other: &Held| other.is_good(now.wall) && !self.covers_fewer(other);
+        self.is_ready(now) && !other.is_some_and(is_as_good)
     }
 
     /// When the current certificate is next renewed for its age.
@@ -219,7 +232,7 @@ impl Rotation {
             Work::Storing(answer) => {
                 if let Some(fault) = date_fault(answer, now.wall) {
                     self.refuse(now, Condition::new(Reason::BadCertificate, fault));
-                } else if self.is_ready(now) && self.count_uncovered(answer) > self.uncovered {
+                } else if self.is_ready(now) && self.covers_fewer(answer) {
                     self.abandon(now);
                 }
             }
@@ -237,6 +250,10 @@ impl Rotation {
     fn requestable(&self) -> Option<Arc<[Name]>> {
         let wanted = self.wanted.as_ref().filter(|wanted| wanted.withheld.is_none());
         wanted.map(|wanted| wanted.names.clone())
+    }
+
+    fn covers_fewer(&self, other: &Held) -> bool {
+        self.count_uncovered(other) > self.uncovered
     }
 
     fn count_uncovered(&self, held: &Held) -> usize {
@@ -261,12 +278,15 @@ impl Rotation {
         }
     }
 
-    fn loaded(&mut self, held: Option<Held>) {
+    fn loaded(&mut self, now: Now, held: Option<Held>) {
         let before = self.current.take();
         self.set_current(held.map(|held| {
             let same =
                 before.filter(|(old, _)| old.draw == held.draw && old.not_after == held.not_after);
-            let schedule = same.map_or_else(|| Schedule::stored(&held), |(_, schedule)| schedule);
+            let schedule = same.map_or_else(
+                || Schedule::loaded(&held, self.pacing, now),
+                |(_, schedule)| schedule,
+            );
             (held, schedule)
         }));
     }
@@ -275,7 +295,7 @@ impl Rotation {
         let schedule = Schedule::adopted(&held);
         self.set_current(Some((held, schedule)));
         self.yield_until = Some(now.mono + OTHER_WRITERS_HEAD_START);
-        if !matches!(self.work, Work::Idle) && !self.needs_certificate(now) {
+        if !matches!(self.work, Work::Idle) && self.uncovered == 0 && !self.needs_certificate(now) {
             self.abandon(now);
         }
     }

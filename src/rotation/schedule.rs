@@ -23,17 +23,29 @@ pub(super) struct Schedule {
     pub(super) renew_at: SystemTime,
     /// Age alone, even expiry, starts no request before this monotonic time.
     pub(super) not_sooner: Duration,
+    /// Until this monotonic time, a start that lies ahead is blamed on our own clock.
+    pub(super) clock_set_by: Duration,
     /// How many answers in a row were due on arrival.
     pub(super) short_answers: u32,
 }
 
 impl Schedule {
-    pub(super) fn stored(held: &Held) -> Self {
+    fn stored(held: &Held) -> Self {
         Self {
             renew_at: renewal_point(held.not_before, held.not_after, held.draw),
             not_sooner: Duration::ZERO,
+            clock_set_by: Duration::ZERO,
             short_answers: 0,
         }
+    }
+
+    /// A local CA shares our clock, which may be slow at boot, and would replace a good certificate
+    /// by one from the past. A cluster's answer would show the clock to be wrong, and be refused.
+    pub(super) fn loaded(held: &Held, pacing: Pacing, now: Now) -> Self {
+        let is_in_doubt = pacing == Pacing::Local && now.wall < held.not_before;
+        let clock_set_by =
+            if is_in_doubt { now.mono + Duration::from_mins(10) } else { Duration::ZERO };
+        Self { clock_set_by, ..Self::stored(held) }
     }
 
     /// Another program renews between 70 and 90 %, so we step in only if it has not by 95 %.

@@ -36,7 +36,7 @@ impl FromStr for Command {
 impl Command {
     pub(super) async fn run(&self, certificate_file: &Path, limit: Duration) -> Result<(), String> {
         let program = text::quoted(&self.program);
-        let mut child = tokio::process::Command::new(&self.program)
+        let child = tokio::process::Command::new(&self.program)
             .args(&self.arguments)
             .env("KUBELET_CERTS_FILE", certificate_file)
             .env_remove("NOTIFY_SOCKET")
@@ -44,20 +44,28 @@ impl Command {
             // Our standard output is for results.
             .stdout(std::io::stderr())
             .process_group(0)
-            .kill_on_drop(true)
             .spawn()
             .map_err(|error| format!("{program} did not start: {error}"))?;
-        match tokio::time::timeout(limit, child.wait()).await {
+        let mut running = Running(child);
+        match tokio::time::timeout(limit, running.0.wait()).await {
             Ok(Ok(status)) if status.success() => Ok(()),
             Ok(Ok(status)) => Err(format!("{program} ended with {status}")),
             Ok(Err(error)) => Err(format!("{program} was lost: {error}")),
             Err(_) => {
-                // The child is not reaped yet, so its id still names its group and no other.
-                if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-                    let _ = kill_process_group(group, Signal::KILL);
-                }
                 Err(format!("{program} was killed after {}", humantime::format_duration(limit)))
             }
+        }
+    }
+}
+
+/// Kills the command and its children unless it has ended, at a time-out or at our own exit.
+struct Running(tokio::process::Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // It has an id only until it is reaped, so the id still names its group and no other.
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(group, Signal::KILL);
         }
     }
 }

@@ -16,13 +16,15 @@ use crate::manager::Opened;
 use crate::node::{AddressType, Host, NodeAddress, NodeIps, is_global_unicast};
 use crate::{Error, Template, signer, text};
 
-/// Stores a self-signed pair for the host's addresses, unless a whole pair is stored.
+/// Has the manager store a self-signed pair for the host's addresses, unless there is a whole pair
+/// that is not known to be another node's.
 pub(crate) fn ensure_placeholder(
     opened: &mut Opened,
     node_name: Option<&str>,
     node_ips: &NodeIps,
 ) -> Result<(), Error> {
-    let (Some(folder), None) = (&mut opened.folder, &opened.stored) else {
+    let has_pair = opened.stored.as_ref().is_some_and(|it| it.certificate.is_usable_by(node_name));
+    let (Some(folder), false) = (&mut opened.folder, has_pair) else {
         return Ok(());
     };
     // The kubelet is waiting, and at boot DNS may not answer yet.
@@ -37,10 +39,9 @@ pub(crate) fn ensure_placeholder(
     let addresses = addresses.chain([NodeAddress::new(AddressType::Hostname, name)]);
     let template = Template::new(&addresses.collect::<Vec<_>>());
 
-    let now = SystemTime::now();
-    let pair = signer::placeholder(template.names(), now)?;
-    folder.install(&pair, now)?;
-    tracing::info!("stored a self-signed placeholder for {}", text::list(template.names()));
+    let pair = signer::placeholder(template.names(), SystemTime::now())?;
+    folder.hold(pair.clone());
+    tracing::info!("storing a self-signed placeholder for {}", text::list(template.names()));
     opened.stored = Some(pair);
     Ok(())
 }

@@ -108,6 +108,9 @@ impl Sidecar {
                     if latest.certificate != status.certificate {
                         (next_dial, dials) = (Duration::ZERO, 0);
                     }
+                    if let Some(adopted) = latest.certificate().filter(|_| latest.is_adopted) {
+                        self.note_handed(adopted).await;
+                    }
                     status = latest;
                 }
                 () = self.clock.sleep_until(wake.unwrap_or_default()), if wake.is_some() => {}
@@ -117,6 +120,7 @@ impl Sidecar {
 
     /// For `--once`: runs the command now if the kubelet has not been given the certificate.
     pub(crate) async fn finish(mut self, status: &Status) -> Result<(), Error> {
+        self.dial(status).await;
         match self.due(status) {
             Some(_) => self.hand_over(status).await,
             None => Ok(()),
@@ -165,6 +169,9 @@ impl Sidecar {
         let prober =
             Prober { provider: crypto::provider(), timeout: DIAL_TIMEOUT, sends_name: false };
         let (reason, message) = match prober.probe(host, *port).await {
+            Probed::Served(served) if served == *stored && served.is_placeholder() => {
+                (Reason::NoCertificate, "serves the placeholder".to_owned())
+            }
             Probed::Served(served) if served.fingerprint() == stored.fingerprint() => {
                 (Reason::Ready, "serves the stored certificate".to_owned())
             }
@@ -190,7 +197,14 @@ impl Sidecar {
                 _ => tracing::warn!(%reason, "{found}"),
             }
         }
-        if reason == Reason::Ready && !self.handover.has(stored) {
+        if reason == Reason::Ready {
+            self.note_handed(stored).await;
+        }
+    }
+
+    /// The kubelet has `stored`, though no command of ours gave it that.
+    async fn note_handed(&mut self, stored: &Certificate) {
+        if !self.handover.has(stored) {
             self.handover.handed_over(stored);
             self.record(Some(stored)).await;
         }

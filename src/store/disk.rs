@@ -109,6 +109,14 @@ impl Disk {
         allowed.map_err(|error| unwritable(&self.path, &error.into()))
     }
 
+    /// Tries it on a file that has no name, and so leaves the folder as it was.
+    pub(super) fn check_group(&self, group: u32) -> Result<(), Error> {
+        use rustix::fs::{Mode, OFlags, open};
+        let trial =
+            open(&self.path, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+        trial.map_or(Ok(()), |file| give_to_group(&file.into(), group))
+    }
+
     /// Gives `name` this content, whole or not at all, and durably.
     pub(super) fn put(&self, name: &str, text: &str, access: Access) -> Result<(), Error> {
         let written = self.write_scratch(text, access).and_then(|()| self.rename(SCRATCH, name));
@@ -165,7 +173,7 @@ impl Disk {
         options.write(true).create_new(true).mode(0o600);
         let mut file = self.step(|| options.open(self.path.join(SCRATCH)))?;
         if let Some(group) = access.group() {
-            self.step(|| fchown(&file, None, Some(group)))?;
+            give_to_group(&file, group)?;
         }
         self.step(|| file.set_permissions(Permissions::from_mode(access.mode())))?;
         self.step(|| file.write_all(text.as_bytes()))?;
@@ -180,6 +188,16 @@ impl Disk {
         }
         step().map_err(|error| unwritable(&self.path, &error))
     }
+}
+
+fn give_to_group(file: &File, group: u32) -> Result<(), Error> {
+    fchown(file, None, Some(group)).map_err(|error| {
+        let cure = "make this process a member of that group, or give it CAP_CHOWN";
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot give the key file to group {group}: {error}; {cure}"),
+        )
+    })
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {

@@ -51,6 +51,9 @@ impl Folder {
         if current.is_none() {
             disk.check_writable()?;
         }
+        if let Some(Access::Group(group)) = split {
+            disk.check_group(group)?;
+        }
         let pending = inventory.pending().inspect_err(|error| {
             if error.kind() != ErrorKind::NotFound {
                 tracing::warn!("ignoring the saved request: {error}");
@@ -107,19 +110,25 @@ impl Folder {
         self.write_kept().map(|()| None)
     }
 
-    /// Makes `pair` the current one.
-    pub(crate) fn install(&mut self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
+    /// Whether the pair that should be current is the one behind the link.
+    pub(crate) fn is_linked(&self) -> bool {
+        let linked = self.inventory().current().ok().map(|pair| pair.certificate);
+        self.current.as_ref().is_none_or(|pair| Some(&pair.certificate) == linked.as_ref())
+    }
+
+    /// Has the next repair make `pair` the current one.
+    pub(crate) fn hold(&mut self, pair: Pair) -> &mut Self {
+        (self.current, self.is_untidy) = (Some(pair), true);
+        self
+    }
+
+    /// Makes an answer current, and forgets the request and any refusals before it.
+    pub(crate) fn install_answer(&mut self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
         self.disk.relock()?;
         self.attempted = Some(pair.clone());
         self.place(pair, now)?;
         self.write_split(pair)?;
         (self.current, self.is_untidy) = (self.attempted.take(), false);
-        Ok(())
-    }
-
-    /// Makes an answer current, and forgets the request and any refusals before it.
-    pub(crate) fn install_answer(&mut self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
-        self.install(pair, now)?;
         // The answer is safe by now, and `repair` removes whatever stays behind.
         let _ = [self.forget(REFUSAL), self.forget_request()];
         Ok(())

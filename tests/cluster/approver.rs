@@ -119,11 +119,16 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
         (file("decided", &|_| ()), Some("Denied/ByHand")),
     ];
     plane.deny(&cases[3].0, "ByHand", "no");
-    // No URL can hold this name, so it stays pending, and must not stop the others.
-    assert_eq!(file(&"a".repeat(70_000), &|_| ())["kind"], "CertificateSigningRequest");
-    // Together they are larger than the largest page that is read.
+    // No URL can hold this name, which ends the first page of 500, and it must not stop the others.
+    (0..499)
+        .for_each(|n| plane.file_as("node-a", &request_object("node-a", &format!("a-{n}"), &[IP])));
+    assert_eq!(file(&"b".repeat(70_000), &|_| ())["kind"], "CertificateSigningRequest");
+
     let huge = |n| file(&format!("huge-{n}"), &|it| it["spec"] = huge["spec"].clone());
-    cases.extend((0..12).map(|n| (huge(n), Some("Denied/MalformedRequest"))));
+    cases.push((huge(0), Some("Denied/MalformedRequest")));
+    // Go's JSON spells each of these with six bytes.
+    let condition_message = "<".repeat(1_450_000);
+    plane.node("bloated", &[]).set_status(json!({ "conditions": [{ "type": "Ready", "status": "True", "message": condition_message }] }));
 
     let table = approver(&plane, "--once --dry-run").succeed();
     let row = |name: &str| {
@@ -139,7 +144,7 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
     assert_eq!((condition(&plane.reread(&cases[0].0)), plane.events("good").len()), (None, 0));
 
     let written = approver(&plane, "--once").finish();
-    assert!(written.code == Some(0) && written.stderr.contains("cannot write the verdict"));
+    assert!(written.code == Some(0) && written.stdout.contains("not written"));
     for (request, expected) in &cases {
         assert_eq!(
             condition(&plane.reread(request)).as_deref(),

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::IP;
 use crate::common::process::{BINARY, Signal};
-use crate::common::{CURRENT, stored};
+use crate::common::{CURRENT, eventually, file_names, stored};
 use crate::harness::{SIGNED, spawn};
 
 #[test]
@@ -91,4 +91,29 @@ fn stored_keys_of_every_form_are_kept() {
         assert_eq!((stored(&node.folder()), node.requests().len()), (before, 0), "{name}");
         spawn(&node.folder(), &format!("openssl pkey -check -noout -in {CURRENT}")).succeed();
     }
+}
+
+#[test]
+fn the_placeholder_waits_for_room_on_the_disk() {
+    let node = SIGNED.unregistered("no-room");
+    spawn(
+        node.dir(),
+        "sh -c 'mkdir pki; mount -t tmpfs -o size=64k none pki; cat /dev/zero > pki/filler'",
+    )
+    .finish();
+    let run = node.run("--placeholder");
+    assert_eq!(run.reaches("StoreFailed").0, 503);
+    fs::remove_file(node.folder().join("filler")).unwrap();
+    eventually("the placeholder", || stored(&node.folder()));
+    drop(run);
+    spawn(node.dir(), "umount pki").succeed();
+}
+
+#[test]
+fn a_group_that_cannot_be_given_the_key_is_refused_at_the_start() {
+    // This user namespace maps no group but root's.
+    let node = SIGNED.unregistered("no-group");
+    let ended = node.run("--placeholder --split-files --key-group 1234").finish();
+    assert!(ended.code == Some(1) && ended.stderr.contains("group 1234"), "{ended:?}");
+    assert_eq!(file_names(&node.folder()).len(), 0);
 }

@@ -85,7 +85,7 @@ fn the_command_reference_has_every_flag() {
         .map(|name| kubelet_certs(dir.path(), &format!("{name} --help")).succeed())
         .concat();
     let rows =
-        reference.lines().filter_map(|line| Some(line.strip_prefix("| ")?.split_once(" | ")?.0));
+        reference.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once(" | ")?.0));
     assert_eq!(words(&rows.collect::<Vec<_>>().join(" "), "--", '-'), words(&help, "--", '-'));
 }
 

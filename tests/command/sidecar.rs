@@ -6,6 +6,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use crate::common::pki::{Ca, serving};
 use crate::common::process::{BINARY, Process, Signal, command, kubelet_certs};
 use crate::common::{CURRENT, eventually, stored, tls};
 use crate::{SERVING, STANDALONE};
@@ -136,4 +137,28 @@ fn separate_files_follow_the_pair_and_only_the_group_may_read_the_key() {
     let access =
         files.map(|file| fs::metadata(file).map(|it| (it.mode() & 0o777, it.gid())).unwrap());
     assert_eq!(access, [(0o644, group), (0o640, group), (0o600, group)]);
+}
+
+#[test]
+fn a_placeholder_is_written_whatever_a_power_loss_or_a_clone_has_left() {
+    let kubeconfig = "{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], \
+        clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}], \
+        users: [{name: a, user: {client-certificate: client.pem, client-key: client.pem}}]}";
+    let theirs = Ca::new("CA").issue(serving("node-b", &["192.0.2.11"])).pem();
+    for (name, config, client, server) in [
+        ("empty files", kubeconfig, "", ""),
+        ("cut files", kubeconfig, &theirs[..200], &theirs[..200]),
+        ("a zeroed kubeconfig", "\0\0\0\0", "", ""),
+        ("another node's pair", "", "", &theirs),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        for (file, content) in [("config", config), ("client.pem", client), (CURRENT, server)] {
+            fs::write(dir.path().join(file), content).unwrap();
+        }
+        let words = format!(
+            "run --kubeconfig config --cert-dir . --node-name node-a --placeholder {SERVING}"
+        );
+        kubelet_certs(dir.path(), &words).reaches("ApiUnreachable");
+        assert!(stored(dir.path()).unwrap().issuer().contains("placeholder"), "{name}");
+    }
 }

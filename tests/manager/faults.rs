@@ -6,7 +6,7 @@ use std::time::Duration;
 use kubelet_certs::testing::MemorySigner;
 use kubelet_certs::{Answer, Reason, SignerError};
 
-use crate::common::pki::{Ca, DAY, HOUR, serving};
+use crate::common::pki::{Ca, DAY, HOUR, serving, valid};
 use crate::common::{CURRENT, file_names, stored};
 use crate::{ERRORS, IP, Node, pass};
 
@@ -213,4 +213,76 @@ async fn a_kubelet_that_rotates_in_the_same_folder_is_not_fought() {
     pass(HOUR).await;
     assert_eq!((node.signer.requests().len(), fs::read_link(link).unwrap()), (1, theirs));
     assert!(running.verifies(&ca.pem, "192.0.2.11"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worse_pair_from_another_program_does_not_displace_ours() {
+    let ca = Ca::new("cluster");
+    let mut expired = serving("node-a", &["node-a", IP]);
+    valid(&mut expired, std::time::SystemTime::now() - 2 * DAY, DAY);
+    for (name, theirs) in [
+        ("expired", expired),
+        ("another node's", serving("node-b", &["node-a", IP])),
+        ("for fewer addresses", serving("node-a", &["node-a"])),
+    ] {
+        let node = Node::new(MemorySigner::automatic);
+        let running = node.start();
+        let ours = running.manager.ready().await.unwrap();
+        fs::write(node.folder().join(CURRENT), ca.issue(theirs).pem()).unwrap();
+        pass(WAKE_UP).await;
+        assert_eq!(
+            [stored(&node.folder()), running.manager.certificate()],
+            [Some(ours.clone()), Some(ours)],
+            "{name}"
+        );
+        assert_eq!(node.signer.requests().len(), 1, "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_was_held_is_checked_against_the_latest_ca() {
+    let (node, old_ca) = (Node::new(MemorySigner::manual), Ca::new("old"));
+    let bundle = node.scratch.path().join("bundle.crt");
+    fs::write(&bundle, &old_ca.pem).unwrap();
+    let _running = node.start_with(node.builder().signer_ca(&bundle));
+    let request = node.signer.request(0).await;
+    let soon = node.clock.now() + Duration::from_mins(4);
+    let answer = old_ca.sign(&request.to_pem(), |params| valid(params, soon, DAY));
+    node.signer.answer(&request, Answer::Issued(answer.into()));
+    pass(WAKE_UP).await;
+    fs::write(&bundle, node.signer.ca().to_pem()).unwrap();
+    pass(Duration::from_mins(5)).await;
+    assert_eq!(node.signer.requests().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_standalone_ca_gives_a_slow_clock_time_to_be_set() {
+    for (name, is_set, is_kept) in
+        [("the clock is set", true, true), ("it stays as it is", false, false)]
+    {
+        let node = Node::new(MemorySigner::manual);
+        let first = node.start_standalone(node.builder());
+        let (certificate, true_time) = (first.manager.ready().await.unwrap(), node.clock.now());
+        first.kill().await;
+        node.clock.set(true_time - 1000 * DAY);
+        let running = node.start_standalone(node.builder());
+        pass(Duration::from_mins(9)).await;
+        assert_eq!(stored(&node.folder()).as_ref(), Some(&certificate), "{name}");
+        if is_set {
+            node.clock.set(true_time);
+        }
+        assert_eq!(running.manager.ready().await.unwrap() == certificate, is_kept, "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clusters_denial_does_not_hold_up_the_standalone_ca() {
+    let node = Node::new(MemorySigner::manual);
+    let denied = node.start();
+    node.signer.answer(&node.signer.request(0).await, Answer::Denied("no".into()));
+    denied.reaches(Reason::Denied).await;
+    denied.kill().await;
+    let standalone = node.start_standalone(node.builder());
+    pass(Duration::from_secs(1)).await;
+    assert_eq!(standalone.manager.status().reason(), Reason::Ready);
 }

@@ -152,9 +152,7 @@ async fn no_handshake_fails_and_no_connection_drops_through_rotations() {
 #[tokio::test(start_paused = true)]
 async fn the_standalone_ca_renews_a_ten_second_certificate_in_time() {
     let node = Node::new(MemorySigner::automatic);
-    let builder = node.builder().lifetime(Duration::from_secs(10));
-    let (manager, task) = builder.build_standalone(node.addresses.subscribe()).unwrap();
-    let running = crate::Running { manager, task: tokio::spawn(task) };
+    let running = node.start_standalone(node.builder().lifetime(Duration::from_secs(10)));
     let mut old = running.manager.ready().await.unwrap();
     assert!(running.verifies(&std::fs::read_to_string(node.folder().join("ca.crt")).unwrap(), IP));
     for _ in 0..20 {
@@ -168,8 +166,7 @@ async fn the_standalone_ca_renews_a_ten_second_certificate_in_time() {
 #[tokio::test(start_paused = true)]
 async fn a_signer_replaces_the_standalone_certificate() {
     let node = Node::new(MemorySigner::manual);
-    let (manager, task) = node.builder().build_standalone(node.addresses.subscribe()).unwrap();
-    let standalone = crate::Running { manager, task: tokio::spawn(task) };
+    let standalone = node.start_standalone(node.builder());
     let old = standalone.manager.ready().await.unwrap();
     standalone.kill().await;
 

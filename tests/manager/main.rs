@@ -75,6 +75,11 @@ impl Node {
         Running { manager, task: tokio::spawn(task) }
     }
 
+    fn start_standalone(&self, builder: Builder) -> Running {
+        let (manager, task) = builder.build_standalone(self.addresses.subscribe()).unwrap();
+        Running { manager, task: tokio::spawn(task) }
+    }
+
     async fn grant(&self, index: usize) {
         let request = self.signer.request(index).await;
         self.signer.answer(&request, self.signer.issue(&request));

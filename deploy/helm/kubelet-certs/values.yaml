@@ -26,7 +26,9 @@ approver:
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
-    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+    - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+    # Also its NoExecute effect: with no pod network, no node becomes Ready.
+    - {key: node.kubernetes.io/not-ready, operator: Exists}
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 32Mi}

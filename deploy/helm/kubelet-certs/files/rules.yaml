@@ -84,7 +84,10 @@ groups:
           summary: The approver is making a request wait.
           runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsApproverNotReady
-        expr: max without (instance, pod, node) (kubelet_certs_approver_ready) == 0
+        # Replicas that are down export nothing.
+        expr: |
+          max without (instance, pod, node) (max_over_time(kubelet_certs_approver_ready[6h]))
+          unless max without (instance, pod, node) (kubelet_certs_approver_ready) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
