@@ -111,7 +111,9 @@ fn we_and_the_real_kubelet_take_over_each_others_folder() {
     let run = node.run("--once");
     node.approve_next();
     run.succeed();
-    let kubelet = node.start_kubelet(json!({ "serverTLSBootstrap": true }));
+    // Kubelet 1.30 learns of a new address only when it reports its status.
+    let settings = json!({ "serverTLSBootstrap": true, "nodeStatusUpdateFrequency": "1s", "nodeStatusReportFrequency": "1s" });
+    let kubelet = node.start_kubelet(settings);
     eventually("the kubelet to serve our certificate", || node.health().ok());
     assert_eq!(node.requests().len(), 1);
 

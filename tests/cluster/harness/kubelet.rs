@@ -39,14 +39,16 @@ impl TestNode<'_> {
     /// Writes the kubelet's configuration, starts its runtime, and returns its command line.
     pub fn kubelet_command(&self, settings: Value) -> String {
         let (dir, port) = (self.dir().display(), free_port());
-        cri::serve(&self.dir().join(format!("cri-{port}.sock")));
+        // Kubelet 1.30 sends the escaped path as the HTTP/2 authority, which is valid only with an @.
+        let socket = format!("{dir}/cri-{port}@localhost");
+        cri::serve(socket.as_ref());
         let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
             "port": port,
             "healthzPort": 0,
             "authentication": { "x509": { "clientCAFile": self.plane.dir().join("ca.crt") } },
-            "containerRuntimeEndpoint": format!("unix://{dir}/cri-{port}.sock"),
+            "containerRuntimeEndpoint": format!("unix://{socket}"),
             "featureGates": { "KubeletInUserNamespace": true },
             "failSwapOn": false,
             "cgroupsPerQOS": false,
