@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use crate::cluster::AnyCertificate;
-use crate::{Certificate, text};
+use crate::{Certificate, crypto, text};
 
 /// What came of a dial.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,14 +25,21 @@ pub(crate) enum Probed {
 }
 
 pub(crate) struct Prober {
-    pub(crate) provider: Arc<CryptoProvider>,
-    pub(crate) timeout: Duration,
-    /// Go sends the host as the server name unless it is an IP. A stock kubelet shows a reloaded
-    /// certificate only to clients that send one.
-    pub(crate) sends_name: bool,
+    provider: Arc<CryptoProvider>,
+    timeout: Duration,
+    sends_name: bool,
 }
 
 impl Prober {
+    /// Go sends the host as the server name unless it is an IP. A stock kubelet shows a reloaded
+    /// certificate only to clients that send one.
+    pub(crate) fn new(timeout: Duration, sends_name: bool) -> Self {
+        // Nothing secret follows, so the cheapest key exchange is offered first.
+        let mut provider = Arc::unwrap_or_clone(crypto::provider());
+        provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+        Self { provider: provider.into(), timeout, sends_name }
+    }
+
     pub(crate) async fn probe(&self, host: &str, port: u16) -> Probed {
         let (deadline, limit) =
             (Instant::now() + self.timeout, humantime::format_duration(self.timeout));

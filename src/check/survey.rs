@@ -67,7 +67,7 @@ impl Survey {
         });
 
         let (provider, total) = (crypto::provider(), nodes.len());
-        let prober = Prober { provider: provider.clone(), timeout: self.timeout, sends_name: true };
+        let prober = Prober::new(self.timeout, true);
         let dial = async |node: Node| {
             let Node { metadata, status, .. } = &node;
             let dial = match node::endpoint(

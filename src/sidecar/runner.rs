@@ -166,8 +166,7 @@ impl Sidecar {
         else {
             return;
         };
-        let prober =
-            Prober { provider: crypto::provider(), timeout: DIAL_TIMEOUT, sends_name: false };
+        let prober = Prober::new(DIAL_TIMEOUT, false);
         let (reason, message) = match prober.probe(host, *port).await {
             Probed::Served(served) if served == *stored && served.is_placeholder() => {
                 (Reason::NoCertificate, "serves the placeholder".to_owned())

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::eventually;
-use crate::common::process::{Process, kubelet_certs};
+use crate::common::process::{BINARY, Process, kubelet_certs};
 use crate::deploy::{DEPLOY, log_in};
 use crate::harness::{Plane, REQUESTS, condition, request_object, spawn};
 use crate::{IP, SECOND_IP};
@@ -23,6 +23,19 @@ fn approver(plane: &Plane, flags: &str) -> Process {
     )
 }
 
+/// With no kubeconfig, and the ServiceAccount's files where a pod has them.
+fn approver_as_in_a_pod(plane: &Plane) -> Process {
+    let token = plane.kubectl(&format!("-n kube-system create token {ACCOUNT}"));
+    std::fs::write(plane.dir().join("token"), token).unwrap();
+    let (mount, port) = ("/var/run/secrets/kubernetes.io/serviceaccount", plane.port);
+    let script = format!(
+        "mount -t tmpfs none /run; mkdir -p {mount}; cp token ca.crt {mount}; exec env -i \
+         KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT={port} HOME=/run \
+         {BINARY} approve --metrics-addr 127.0.0.1:0"
+    );
+    spawn(plane.dir(), &format!("unshare --mount sh -ec '{script}'"))
+}
+
 #[track_caller]
 fn decided(plane: &Plane, request: &Value) -> String {
     eventually("a verdict", || condition(&plane.reread(request)))
@@ -31,7 +44,7 @@ fn decided(plane: &Plane, request: &Value) -> String {
 #[test]
 fn two_replicas_serve_honest_nodes_and_refuse_a_liar() {
     let plane = install(Plane::start().with_signer());
-    let replicas = [approver(&plane, ""), approver(&plane, "")];
+    let replicas = [approver(&plane, ""), approver_as_in_a_pod(&plane)];
     replicas.iter().for_each(|replica| replica.await_metric("kubelet_certs_approver_ready", 1.0));
     replicas[0].logs("protected from every node: 10.96.0.");
 

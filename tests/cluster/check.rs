@@ -164,6 +164,14 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
         );
     }
 
+    for (variables, has_colour) in [("TERM=xterm", true), ("TERM=xterm NO_COLOR=1", false)] {
+        let line = format!("{variables} {BINARY} check --kubeconfig admin.conf -l pool=a");
+        let on_a_terminal =
+            spawn(plane.dir(), &format!("script -qec '{line}' /dev/null")).succeed();
+        assert!(on_a_terminal.contains("1/2 nodes"), "no progress bar: {on_a_terminal}");
+        assert_eq!(on_a_terminal.contains("\x1b[32mReady"), has_colour, "{variables}");
+    }
+
     std::os::unix::fs::symlink(BINARY, plane.dir().join("kubectl-kubelet_certs")).unwrap();
     let plugin = spawn(
         plane.dir(),

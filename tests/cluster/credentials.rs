@@ -1,15 +1,18 @@
 //! Kubeconfigs as people write them, and credentials that are wrong or that change.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::common::eventually;
 use crate::common::pki::{Ca, HOUR, node_subject, subject, valid};
 use crate::common::process::{BINARY, Process, command};
-use crate::harness::{SIGNED, TestNode, base64, embedded, text};
+use crate::harness::{RUNTIME, SIGNED, TestNode, base64, embedded, text};
 use crate::{IP, SECOND_IP};
 
 /// As kubeadm writes it, with the files beside it.
@@ -198,4 +201,65 @@ fn a_replaced_token_is_used_without_a_restart() {
     // With no failure to prompt it, the change is found at the next wake-up.
     write(&node, &[("token", &token("replaced-again", "view"))]);
     assert!(run.reaches("Forbidden").1.contains("replaced-again"));
+}
+
+/// A proxy that takes HTTP CONNECT or SOCKS5, and leads to the API server whatever it is asked for.
+fn proxy() -> SocketAddr {
+    let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let (address, port) = (listener.local_addr().unwrap(), SIGNED.port);
+    RUNTIME.spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut heard = [0; 1024];
+                if client.read(&mut heard).await? > 0 && heard[0] == 5 {
+                    client.write_all(&[5, 0]).await?;
+                    _ = client.read(&mut heard).await?;
+                    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+                } else {
+                    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+                }
+                let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+                tokio::io::copy_bidirectional(&mut client, &mut server).await
+            });
+        }
+    });
+    address
+}
+
+#[test]
+fn proxies_impersonation_and_an_unverified_server_work() {
+    let node = SIGNED.node("routes", &["routes"]);
+    let (proxy, admin) = (proxy(), fs::read_to_string(SIGNED.dir().join("admin.pem")).unwrap());
+    // Nothing listens at this address, so only the proxy gets there.
+    let behind = |setting: &str| {
+        let server = format!("https://192.0.2.99:1\n    tls-server-name: 127.0.0.1\n    {setting}");
+        by_files(ONE_FILE).replace(&SIGNED.url(), &server)
+    };
+    let unverified = by_files(ONE_FILE)
+        .replace("certificate-authority: ca.crt", "insecure-skip-tls-verify: true");
+    for (name, config, variable, reason) in [
+        ("an HTTP proxy", behind(&format!("proxy-url: http://{proxy}")), "UNUSED", "WaitingForIP"),
+        (
+            "a SOCKS5 proxy",
+            behind(&format!("proxy-url: socks5://{proxy}")),
+            "UNUSED",
+            "WaitingForIP",
+        ),
+        ("the environment's proxy", behind(""), "HTTPS_PROXY", "WaitingForIP"),
+        ("no proxy", behind(""), "UNUSED", "ApiUnreachable"),
+        ("an unverified server", unverified, "UNUSED", "WaitingForIP"),
+        (
+            "acting as another",
+            by_files(&format!("{ONE_FILE}\n    as: nobody")),
+            "UNUSED",
+            "Forbidden",
+        ),
+    ] {
+        write(&node, &[("conf", &config), ("ca.crt", &SIGNED.ca.pem), ("client.pem", &admin)]);
+        let words = "run --kubeconfig conf --cert-dir pki --node-name routes".split(' ');
+        let run = Process::spawn(
+            command(BINARY, node.dir()).args(words).env(variable, format!("http://{proxy}")),
+        );
+        assert!(run.logs(" reason=").ends_with(reason), "{name}: {}", run.log());
+    }
 }

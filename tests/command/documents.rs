@@ -24,10 +24,7 @@ fn exposition() -> String {
     let run =
         kubelet_certs(dir.path(), &format!("{STANDALONE} {SERVING} --kubelet-addr {kubelet}"));
     run.await_metric("kubelet_certs_kubelet_state{reason=\"NoCertificate\"}", 1.0);
-    let config = format!(
-        "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\n\
-         clusters: [{{name: a, cluster: {{server: 'https://{kubelet}'}}}}]"
-    );
+    let config = crate::common::anonymous_kubeconfig(kubelet);
     std::fs::write(dir.path().join("config"), config).unwrap();
     let approve = kubelet_certs(dir.path(), &format!("approve --kubeconfig config {SERVING}"));
     assert_eq!(approve.get("/readyz").0, 503);

@@ -44,6 +44,14 @@ pub fn stored(folder: &Path) -> Option<Certificate> {
     Certificate::from_pem(&std::fs::read_to_string(folder.join(CURRENT)).ok()?).ok()
 }
 
+/// A kubeconfig with no CA and no user.
+pub fn anonymous_kubeconfig(server: std::net::SocketAddr) -> String {
+    format!(
+        "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\n\
+         clusters: [{{name: a, cluster: {{server: 'https://{server}'}}}}]"
+    )
+}
+
 pub fn file_names(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).unwrap();
     let mut names =

@@ -185,3 +185,16 @@ async fn a_handle_says_so_when_its_task_is_gone() {
     assert_eq!(manager.ready().await.unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(manager.changed().await.unwrap_err().kind(), ErrorKind::Stopped);
 }
+
+#[cfg(feature = "kube")]
+#[tokio::test]
+async fn the_cluster_client_installs_no_process_wide_provider() {
+    let node = Node::new(MemorySigner::manual);
+    let (server, config) =
+        (tls::listen("127.0.0.1", || tls::fixed(None)), node.scratch.path().join("config"));
+    std::fs::write(&config, crate::common::anonymous_kubeconfig(server)).unwrap();
+    let (manager, task) = node.builder().build_for_cluster(config).unwrap();
+    let running = crate::Running { manager, task: tokio::spawn(task) };
+    assert!(running.reaches(Reason::ApiUnreachable).await.message().contains("alert"));
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
