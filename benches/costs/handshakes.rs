@@ -39,6 +39,7 @@ pub fn compare() {
     let [rotating, fixed] = rates.map(median);
     let difference = 100.0 * (rotating / fixed - 1.0);
     println!(
-        "handshakes a second, rotating every 50 ms: {rotating:.0}; a fixed certificate {fixed:.0} ({difference:+.1} %)"
+        "handshakes a second, rotating every 50 ms: {rotating:.0}; a fixed certificate {fixed:.0} \
+         ({difference:+.1} %)"
     );
 }

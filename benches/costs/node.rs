@@ -50,7 +50,8 @@ pub fn beside_the_kubelet() {
     }
     let [theirs, own, floor] = times.map(median);
     println!(
-        "address to stored certificate, median of {SAMPLES}: {own:.1} ms; kubelet {theirs:.1} ms; the bare API calls {floor:.1} ms"
+        "address to stored certificate, median of {SAMPLES}: {own:.1} ms; kubelet {theirs:.1} ms; \
+         the bare API calls {floor:.1} ms"
     );
     let calls = |node: &str| {
         plane.certificate_calls(&format!("system:node:{node}")).len() as f64
@@ -86,7 +87,8 @@ pub fn soak() {
     for rotation in 1..=10_000 {
         let old = leaf();
         time_until(Instant::now(), Duration::from_millis(2), || {
-            // A signal that arrives while the last rotation is being stored counts towards that one.
+            // A signal that arrives while the last rotation is being stored counts towards that
+            // one.
             run.signal(Signal::USR1);
             leaf() != old
         });
@@ -96,7 +98,8 @@ pub fn soak() {
             let (resident, files) =
                 (mebibytes(run.status_field("VmRSS")), crate::common::file_names(dir.path()).len());
             println!(
-                "after {rotation} rotations: {resident:.1} MiB, {descriptors} file descriptors, {files} files"
+                "after {rotation} rotations: {resident:.1} MiB, {descriptors} file descriptors, \
+                 {files} files"
             );
         }
     }

@@ -33,7 +33,8 @@ pub fn backlog() {
     }
     let [own, blind] = times.map(median);
     println!(
-        "1,000 requests, median of 3: {own:.2} s; a blind loop on four connections {blind:.2} s ({:.2} times)",
+        "1,000 requests, median of 3: {own:.2} s; a blind loop on four connections {blind:.2} s \
+         ({:.2} times)",
         own / blind
     );
 }
@@ -112,7 +113,16 @@ fn register(plane: &Plane, index: usize, images: usize) {
         let repository = format!("registry.example/some-team/some-application-{n}");
         json!({ "names": [format!("{repository}@sha256:{n:064}"), format!("{repository}:v1.2.3")], "sizeBytes": 123_456_789 })
     };
-    let condition = |kind| json!({ "type": kind, "status": "True", "reason": "KubeletReports", "message": "the kubelet is posting its status", "lastTransitionTime": "2026-01-01T00:00:00Z", "lastHeartbeatTime": "2026-01-01T00:00:00Z" });
+    let condition = |kind| {
+        json!({
+            "type": kind,
+            "status": "True",
+            "reason": "KubeletReports",
+            "message": "the kubelet is posting its status",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+            "lastHeartbeatTime": "2026-01-01T00:00:00Z",
+        })
+    };
     let labels = (0..15)
         .map(|n| (format!("example.com/some-label-{n}"), "some-value"))
         .collect::<HashMap<_, _>>();

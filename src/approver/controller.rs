@@ -205,9 +205,11 @@ impl Controller {
         }
     }
 
-    /// After a failed round, new requests are still judged at once: the fault may lie with one request.
+    /// After a failed round, new requests are still judged at once: the fault may lie with one
+    /// request.
     async fn judge_forever(&self) {
-        // A wait can also end with no event: a Node goes stale, or an address stops being protected.
+        // A wait can also end with no event: a Node goes stale, or an address stops being
+        // protected.
         let period = self
             .policy
             .stale_node_after

@@ -52,7 +52,8 @@ impl Petition {
         } else if request.asks_for_ca {
             (Ground::AsksForCA, "the request asks for the right to sign certificates".into())
         } else if !are_serving_usages(&spec.usages) || request.asks_for_other_use {
-            let rule = "only digital signature and server auth, with or without key encipherment, may be asked for";
+            let rule = "only digital signature and server auth, with or without key encipherment, \
+                may be asked for";
             (
                 Ground::WrongUsages,
                 format!("{rule}, in the request's extensions as well as in its usages"),

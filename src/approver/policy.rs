@@ -115,7 +115,8 @@ impl Policy {
 
     fn terms(&self, petition: &Petition) -> Result<(), Verdict> {
         if !petition.is_verified {
-            let sentence = "this build cannot check the signature's algorithm; use P-256, P-384, Ed25519 or RSA";
+            let sentence = "this build cannot check the signature's algorithm; use P-256, P-384, \
+                Ed25519 or RSA";
             return Err(Ground::UnsupportedSignature.because(sentence));
         }
         if let Some(most) =
@@ -123,15 +124,19 @@ impl Policy {
         {
             let (most, asked) = (text::span(most), petition.lifetime.map(text::span));
             return Err(Ground::LifetimeTooLong.because(match asked {
-                Some(asked) => format!("the request asks for {asked}, and --max-lifetime is {most}"),
+                Some(asked) => {
+                    format!("the request asks for {asked}, and --max-lifetime is {most}")
+                }
                 None => format!(
-                    "the request asks for no lifetime, as a stock kubelet's never does, and --max-lifetime is \
+                    "the request asks for no lifetime, as a stock kubelet's never does, and \
+                     --max-lifetime is \
                      {most}; use `kubelet-certs run --lifetime`, or drop --max-lifetime"
                 ),
             }));
         }
         if !petition.names.iter().any(Name::is_ip) && !self.gates.allow_dns_only_node_csr {
-            let sentence = "the request names no IP; --feature-gates AllowDNSOnlyNodeCSR=true would allow that";
+            let sentence = "the request names no IP; --feature-gates AllowDNSOnlyNodeCSR=true \
+                would allow that";
             return Err(Ground::WaitingForIP.because(sentence));
         }
         Ok(())
@@ -249,7 +254,8 @@ impl Case<'_> {
             .because(format!("DNS:{dns} does not follow from the name of Node {node}; {advice}")))
     }
 
-    /// A first pattern replaces the default rules, so the advice has one for each name that they pass.
+    /// A first pattern replaces the default rules, so the advice has one for each name that they
+    /// pass.
     fn dns_advice(&self) -> String {
         let (node, given) = (self.node, &self.policy.allow_dns);
         let pattern = |name: &Name| match name {
@@ -280,7 +286,8 @@ fn is_service_name(dns: &str) -> bool {
     matches!(dns, "kubernetes" | "kubernetes.default") || dns.split('.').any(|label| label == "svc")
 }
 
-/// The IP in a name such as `ip-10-0-1-5.ec2.internal` or `ec2-3-4-5-6.eu-west-1.compute.amazonaws.com`.
+/// The IP in a name such as `ip-10-0-1-5.ec2.internal` or
+/// `ec2-3-4-5-6.eu-west-1.compute.amazonaws.com`.
 fn ec2_address(dns: &str) -> Option<IpAddr> {
     let labels = dns.split('.').collect::<Vec<_>>();
     let dashed = match labels.as_slice() {

@@ -23,7 +23,8 @@ struct Case {
     asks: Vec<String>,
     /// What its status lists. By default, all that it asks for.
     status: Option<Vec<String>>,
-    /// What the approver sees of the Nodes, in order: one Node is a watch event, and more are a list.
+    /// What the approver sees of the Nodes, in order: one Node is a watch event, and more are a
+    /// list.
     history: Vec<Vec<Sighting>>,
     flags: String,
     spec: Map<String, Value>,

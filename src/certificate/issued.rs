@@ -190,7 +190,8 @@ impl fmt::Debug for Certificate {
     }
 }
 
-/// The attributes that Kubernetes reads. A signer re-encodes a subject, so bytes cannot be compared.
+/// The attributes that Kubernetes reads. A signer re-encodes a subject, so bytes cannot be
+/// compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Subject {
     /// `None` stands for a value that is not text.

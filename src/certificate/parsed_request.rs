@@ -1,7 +1,7 @@
 //! Reads anybody's PKCS#10 request.
 //!
-//! The signer reads the same bytes with Go's parsers. Whatever they see and we do not could be signed
-//! unjudged, so anything that two parsers might read differently is refused.
+//! The signer reads the same bytes with Go's parsers. Whatever they see and we do not could be
+//! signed unjudged, so anything that two parsers might read differently is refused.
 
 use base64::Engine;
 use x509_parser::asn1_rs::Any;
@@ -36,8 +36,8 @@ pub(crate) struct ParsedRequest {
 }
 
 impl ParsedRequest {
-    /// Takes one block of plain base64 lines and nothing else. A header line, for one, is skipped by
-    /// Go and could hide a whole second request.
+    /// Takes one block of plain base64 lines and nothing else. A header line, for one, is skipped
+    /// by Go and could hide a whole second request.
     pub(crate) fn from_pem(bytes: &[u8]) -> Result<Self, Error> {
         let text = str::from_utf8(bytes.trim_ascii()).unwrap_or_default();
         let mut lines = text.lines();

@@ -59,17 +59,30 @@ impl Report {
         match (failing, unseen) {
             _ if total == 0 => (Verification::Unknown, "no Node was found".into()),
             (1.., 0) => (Verification::No, format!("{failing} of {total} nodes would fail")),
-            (1.., _) => (Verification::No, format!("{failing} of {total} nodes would fail, and {unseen_text}")),
-            (0, 1..) => (Verification::Unknown, format!("{unseen_text}; run check where the nodes can be reached")),
+            (1.., _) => (
+                Verification::No,
+                format!("{failing} of {total} nodes would fail, and {unseen_text}"),
+            ),
+            (0, 1..) => (
+                Verification::Unknown,
+                format!("{unseen_text}; run check where the nodes can be reached"),
+            ),
             _ if self.is_relayed && self.api_server_verifies != Some(true) => (
                 Verification::Unknown,
-                "the API server reaches every node, but is not known to verify them; run check as a Job".into(),
+                "the API server reaches every node, but is not known to verify them; run check as \
+                 a Job"
+                    .into(),
             ),
             _ if self.has_other_orders => (
                 Verification::Unknown,
-                "the API servers differ in their address order; check each with --kubelet-preferred-address-types".into(),
+                "the API servers differ in their address order; check each with \
+                 --kubelet-preferred-address-types"
+                    .into(),
             ),
-            _ if self.is_partial => (Verification::Yes, format!("for the {total} selected; the other nodes were not checked")),
+            _ if self.is_partial => (
+                Verification::Yes,
+                format!("for the {total} selected; the other nodes were not checked"),
+            ),
             _ => (Verification::Yes, format!("{total} of {total} nodes verify")),
         }
     }

@@ -155,7 +155,8 @@ impl Survey {
 
     /// The newest serving request of each node.
     async fn requests(&self, nodes: &[Node]) -> Result<HashMap<String, NewestRequest>, ApiError> {
-        // Creation times have whole seconds. Within one, the request that is still open is the later.
+        // Creation times have whole seconds. Within one, the request that is still open is the
+        // later.
         let age = |it: &Request| {
             let version = it.metadata.resource_version.parse::<u64>().ok();
             // Anybody may file for a node, and must not hide the node's own request that way.

@@ -16,12 +16,14 @@ use crate::manager::Built;
 use crate::node::{self, AddressSettings, Host, NodeIps};
 use crate::sidecar::{self, KubeletCondition, Sidecar, SidecarSettings};
 use crate::store::{Access, names};
-use crate::{Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, crypto, text};
+use crate::{
+    Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, clock, crypto, text,
+};
 
 /// Get this node's serving certificate, and keep it renewed
 ///
-/// It follows the Node's addresses, waits until there is an IP, asks certificates.k8s.io, and stores
-/// the answer as kubelet-server-current.pem. SIGUSR1 renews now.
+/// It follows the Node's addresses, waits until there is an IP, asks certificates.k8s.io, and
+/// stores the answer as kubelet-server-current.pem. SIGUSR1 renews now.
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("self_addressed").args(["standalone", "placeholder"])))]
 pub(super) struct Run {
@@ -78,19 +80,23 @@ pub(super) struct Run {
     #[arg(long, value_name = "COMMAND", help_heading = SIDECAR)]
     on_change: Option<sidecar::Command>,
     /// Gather changes that are not urgent into one run of the command this often
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration, help_heading = SIDECAR)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    #[arg(help_heading = SIDECAR)]
     on_change_min_interval: Duration,
     /// Kill the command after this long
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = flags::duration, help_heading = SIDECAR)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = flags::duration)]
+    #[arg(help_heading = SIDECAR)]
     on_change_timeout: Duration,
     /// Dial the kubelet here, and report when it does not serve the stored certificate
-    #[arg(long, value_name = "HOST:PORT", value_parser = flags::host_and_port, help_heading = SIDECAR)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = flags::host_and_port)]
+    #[arg(help_heading = SIDECAR)]
     kubelet_addr: Option<(String, u16)>,
     /// Also write kubelet-server-cert.pem and kubelet-server-key.pem
     #[arg(long, help_heading = SIDECAR)]
     split_files: bool,
     /// Let this group, by name or number, read the separate key file
-    #[arg(long, value_name = "GROUP", value_parser = flags::group, requires = "split_files", help_heading = SIDECAR)]
+    #[arg(long, value_name = "GROUP", value_parser = flags::group, requires = "split_files")]
+    #[arg(help_heading = SIDECAR)]
     key_group: Option<u32>,
 }
 
@@ -258,6 +264,12 @@ fn readiness(status: &Status, kubelet: &KubeletCondition) -> (bool, String) {
     let lines = [
         is_troubled.then(|| "Ready: a valid certificate is stored".to_owned()),
         Some(status.to_string()),
+        status.request.as_ref().map(|request| {
+            format!(
+                "The request's age is {}.",
+                text::span(clock::between(request.since, SystemTime::now()))
+            )
+        }),
         status.approve_command(),
         kubelet.trouble().map(|trouble| trouble.to_string()),
     ];

@@ -22,7 +22,7 @@ use crate::{Certificate, Error, ErrorKind, Reason, Template, certificate, crypto
 /// valid certificate.
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  kubelet-certs status\n  kubelet-certs status --kubeconfig /etc/kubernetes/kubelet.conf -o json"
+    after_help = EXAMPLES
 )]
 pub(super) struct Show {
     /// The certificate folder
@@ -32,7 +32,8 @@ pub(super) struct Show {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The Node's name [default: from the client certificate, else from the stored one]
-    #[arg(long, visible_alias = "hostname-override", value_name = "NAME", value_parser = node::node_name, requires = "kubeconfig")]
+    #[arg(long, visible_alias = "hostname-override", value_name = "NAME")]
+    #[arg(value_parser = node::node_name, requires = "kubeconfig")]
     node_name: Option<String>,
     /// Print JSON
     #[arg(short, long, value_name = "FORMAT", ignore_case = true)]
@@ -43,6 +44,11 @@ pub(super) struct Show {
 enum Format {
     Json,
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  kubelet-certs status
+  kubelet-certs status --kubeconfig /etc/kubernetes/kubelet.conf -o json";
 
 struct Contents {
     certificate: Result<Certificate, Error>,
@@ -181,7 +187,9 @@ impl Contents {
 
     fn to_json(&self) -> serde_json::Value {
         let condition = self.condition();
-        let coverage = self.coverage().map(|(entry, covered)| json!({ "type": entry.kind, "address": entry.address, "covered": covered }));
+        let coverage = self.coverage().map(|(entry, covered)| {
+            json!({ "type": entry.kind, "address": entry.address, "covered": covered })
+        });
         json!({
             "reason": condition.reason,
             "message": condition.message,
@@ -191,10 +199,12 @@ impl Contents {
                 json!({ "earliest": earliest, "planned": planned, "latest": latest })
             }),
             "request": self.pending.as_ref().map(|Pending { keyed, since }| {
-                json!({ "name": keyed.request.name(), "names": keyed.request.names(), "since": text::time(*since) })
+                let (name, names) = (keyed.request.name(), keyed.request.names());
+                json!({ "name": name, "names": names, "since": text::time(*since) })
             }),
             "refusal": self.refusal.as_ref().map(|Refusal { condition, until, .. }| {
-                json!({ "reason": condition.reason, "message": condition.message, "until": text::time(*until) })
+                let Condition { reason, message } = condition;
+                json!({ "reason": reason, "message": message, "until": text::time(*until) })
             }),
             "addresses": self.addresses.as_ref().map(|_| coverage.collect::<Vec<_>>()),
         })

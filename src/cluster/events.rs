@@ -82,16 +82,18 @@ pub(crate) async fn report_events(api: Api, mut manager: Manager, feed: watch::R
                 status = latest;
             }
             () = sleep_until(due.unwrap_or(since)), if due.is_some() => {
-                let name = node_name.unwrap_or_default();
-                // The kubelet gives a Node's name as its uid, and `kubectl describe` looks for that.
-                let (uid, kind, is_warning) = (name.clone(), "Node", true);
-                let notice = Notice { api_version: "v1", kind, name, uid, is_warning, reason: reason.as_str(), message };
+                let notice = about_node(node_name.unwrap_or_default(), reason, message);
                 let posted = notice.post(&api).await;
-                let posted = posted.inspect_err(|error| tracing::debug!("cannot post an Event: {error}"));
                 log.0.insert(reason, (Instant::now(), posted.ok().map(|()| notice.message)));
             }
         }
     }
+}
+
+fn about_node(name: String, reason: Reason, message: String) -> Notice {
+    // The kubelet gives a Node's name as its uid, and `kubectl describe` looks for that.
+    let (uid, reason) = (name.clone(), reason.as_str());
+    Notice { api_version: "v1", kind: "Node", name, uid, is_warning: true, reason, message }
 }
 
 /// For each reason, the time of the last attempt and the message that it delivered.

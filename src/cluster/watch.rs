@@ -79,7 +79,8 @@ impl<T: DeserializeOwned> Selection<T> {
             let Page { metadata } = parse(&splitter.envelope)?;
             match metadata.r#continue.filter(|token| !token.is_empty()) {
                 None => return Ok(metadata.resource_version),
-                // The token holds the last name, and may not fit a URL. The rest then comes in one page.
+                // The token holds the last name, and may not fit a URL. The rest then comes in one
+                // page.
                 Some(token) if token.len() > LONGEST_TOKEN && params.limit.is_some() => {
                     params.limit = None
                 }
@@ -193,7 +194,9 @@ impl Stream {
                 biased;
                 _ = is_replaced.wait_for(|is_replaced| *is_replaced) => None,
                 frame = self.body.frame() => frame,
-                () = sleep_until(self.silent_at) => return Err(self.connection.broken("the watch has gone silent")),
+                () = sleep_until(self.silent_at) => {
+                    return Err(self.connection.broken("the watch has gone silent"));
+                }
             };
             match frame {
                 Some(Ok(frame)) => {

@@ -248,7 +248,8 @@ impl<S: Signer> Driver<S> {
         self.load_stored();
     }
 
-    /// Looks at the CA bundle and the folder. Returns whether the certificate or its standing changed.
+    /// Looks at the CA bundle and the folder. Returns whether the certificate or its standing
+    /// changed.
     async fn inspect(&mut self) -> Result<bool, Error> {
         let trust_changed = self.keeper.reload_trust();
         if trust_changed {

@@ -22,7 +22,8 @@ impl Rotation {
             (Work::Storing(answer), _) if now.wall < answer.not_before => Condition::new(
                 Reason::AwaitingSignature,
                 format!(
-                    "the answer is held until it starts at {}, as this host's clock is behind the signer's",
+                    "the answer is held until it starts at {}, as this host's clock is behind the \
+                     signer's",
                     text::time(answer.not_before)
                 ),
             ),

@@ -194,7 +194,8 @@ impl Rotation {
                 (may_write && now.wall >= answer.not_before).then_some(Action::Store)
             }
             Work::Asking(asking) => {
-                // Before the Node is read, a restored request may yet turn out to be another node's.
+                // Before the Node is read, a restored request may yet turn out to be another
+                // node's.
                 let may_call = self.wanted.is_some() && now.mono >= self.signer_retry.next();
                 if asking.call != Call::None || !may_call {
                     return None;

@@ -92,7 +92,8 @@ pub(crate) struct Held {
     pub(crate) not_before: SystemTime,
     pub(crate) not_after: SystemTime,
     pub(crate) names: Arc<[Name]>,
-    /// Random in `0..1`, and fixed for one certificate, so that a restart does not move its renewal.
+    /// Random in `0..1`, and fixed for one certificate, so that a restart does not move its
+    /// renewal.
     pub(crate) draw: f64,
     /// Why it does not count as a certificate from the signer.
     pub(crate) defect: Option<Condition>,

@@ -17,7 +17,8 @@ pub(crate) async fn restart_kubelet(limit: Duration) -> Result<(Pid, Pid), Error
         found => {
             let count = found.len();
             return Err(failed(format!(
-                "found {count} processes named kubelet under process 1, and need exactly one; run as root, \
+                "found {count} processes named kubelet under process 1, and need exactly one; run \
+                 as root, \
                  in a pod with hostPID: true"
             )));
         }
@@ -36,7 +37,11 @@ pub(crate) async fn restart_kubelet(limit: Duration) -> Result<(Pid, Pid), Error
         }
     };
     tokio::time::timeout(limit, successor).await.map_err(|_| {
-        failed("the kubelet was stopped and has not come back; give its unit Restart=always, and start it".into())
+        failed(
+            "the kubelet was stopped and has not come back; give its unit Restart=always, and \
+            start it"
+                .into(),
+        )
     })
 }
 

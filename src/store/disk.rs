@@ -121,7 +121,8 @@ impl Disk {
     pub(super) fn put(&self, name: &str, text: &str, access: Access) -> Result<(), Error> {
         let written = self.write_scratch(text, access).and_then(|()| self.rename(SCRATCH, name));
         if written.is_err() {
-            // The first error is the one to report, and the next write removes the scratch file too.
+            // The first error is the one to report, and the next write removes the scratch file
+            // too.
             let _ = self.remove(SCRATCH);
         }
         written?;

@@ -11,7 +11,14 @@ use crate::{IP, SECOND_IP};
 const ACCOUNT: &str = "kubelet-certs-approver";
 
 fn install(plane: Plane) -> Plane {
-    spawn(plane.dir(), &format!("helm install kubelet-certs {DEPLOY}/helm/kubelet-certs -n kube-system --kubeconfig admin.conf")).succeed();
+    spawn(
+        plane.dir(),
+        &format!(
+            "helm install kubelet-certs {DEPLOY}/helm/kubelet-certs -n \
+        kube-system --kubeconfig admin.conf"
+        ),
+    )
+    .succeed();
     log_in(&plane, ACCOUNT);
     plane
 }

@@ -30,7 +30,11 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
         "--kubelet-certificate-authority=ca.crt",
     ];
     plane.kubectl("-n kube-system create serviceaccount default");
-    plane.kubectl(&format!("-n kube-system run api --image none -l component=kube-apiserver --command -- kube-apiserver {}", flags.join(" ")));
+    plane.kubectl(&format!(
+        "-n kube-system run api --image none -l component=kube-apiserver \
+        --command -- kube-apiserver {}",
+        flags.join(" ")
+    ));
 
     let aged = |ip, age| {
         let mut params = serving("any", &[ip]);

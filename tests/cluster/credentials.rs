@@ -40,7 +40,10 @@ fn write(node: &TestNode<'_>, files: &[(&str, &str)]) {
 /// A token for a new ServiceAccount that has this ClusterRole.
 fn token(account: &str, role: &str) -> String {
     SIGNED.kubectl(&format!("create serviceaccount {account}"));
-    SIGNED.kubectl(&format!("create clusterrolebinding {account} --clusterrole {role} --serviceaccount default:{account}"));
+    SIGNED.kubectl(&format!(
+        "create clusterrolebinding {account} --clusterrole {role} \
+        --serviceaccount default:{account}"
+    ));
     SIGNED.kubectl(&format!("create token {account}")).trim().to_owned()
 }
 
@@ -64,7 +67,8 @@ fn every_form_of_kubeconfig_gets_as_far_as_a_clean_one() {
             json!({ "status": status })
         )
     };
-    let exec = "exec: {apiVersion: client.authentication.k8s.io/v1, command: ./file, args: [a], env: [{name: NAME, value: b}]}";
+    let exec = "exec: {apiVersion: client.authentication.k8s.io/v1, command: ./file, args: [a], \
+        env: [{name: NAME, value: b}]}";
     for (name, config, client, file) in [
         ("relative paths", by_files(ONE_FILE), pair.pem(), String::new()),
         (

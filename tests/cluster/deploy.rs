@@ -60,9 +60,12 @@ fn kubeadm_applies_the_patch() {
     let dir = tempfile::tempdir().unwrap();
     let version = spawn(dir.path(), "kubeadm version -o short").succeed();
     let config = format!(
-        "apiVersion: kubeadm.k8s.io/v1beta3\nkind: ClusterConfiguration\nkubernetesVersion: {version}\n---\n\
-         apiVersion: kubeadm.k8s.io/v1beta3\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: 192.0.2.10}}\n\
-         nodeRegistration: {{criSocket: 'unix:///nowhere'}}\npatches: {{directory: {DEPLOY}/kubeadm/patches}}\n"
+        "apiVersion: kubeadm.k8s.io/v1beta3\nkind: ClusterConfiguration\nkubernetesVersion: \
+         {version}\n---\n\
+         apiVersion: kubeadm.k8s.io/v1beta3\nkind: InitConfiguration\nlocalAPIEndpoint: \
+{{advertiseAddress: 192.0.2.10}}\n\
+         nodeRegistration: {{criSocket: 'unix:///nowhere'}}\npatches: {{directory: \
+{DEPLOY}/kubeadm/patches}}\n"
     );
     fs::write(dir.path().join("config"), config).unwrap();
     // In a mount namespace of its own, kubeadm reaches neither the host's files nor its systemd.

@@ -9,7 +9,8 @@ use crate::harness::{SIGNED, spawn};
 
 #[test]
 fn standalone_finds_the_hosts_address_and_passes_openssls_strictest_check() {
-    let interface = "ip link add eth0 type veth peer name peer; ip link set eth0 up; ip link set peer up; \
+    let interface = "ip link add eth0 type veth peer name peer; ip link set eth0 up; ip link set \
+        peer up; \
                      ip address add 198.51.100.7/24 dev eth0";
     for (name, network, expected) in [
         ("no network", "true".to_owned(), "127.0.0.1"),
@@ -24,7 +25,8 @@ fn standalone_finds_the_hosts_address_and_passes_openssls_strictest_check() {
     ] {
         let dir = tempfile::tempdir().unwrap();
         let script = format!(
-            "hostname LOCALHOST; ip link set lo up; {network}; {BINARY} run --standalone --once --cert-dir ."
+            "hostname LOCALHOST; ip link set lo up; {network}; {BINARY} run --standalone --once \
+             --cert-dir ."
         );
         let printed =
             spawn(dir.path(), &format!("unshare --net --uts sh -ec '{script}'")).succeed();
@@ -82,8 +84,10 @@ fn stored_keys_of_every_form_are_kept() {
         ("SEC1, after its parameters", "ecparam -genkey -name prime256v1 -out key"),
     ] {
         let script = format!(
-            "rm -rf pki; mkdir pki; openssl {generate}; openssl req -x509 -key key -CA {ca}/ca.crt -CAkey {ca}/ca.key \
-             -subj /O=system:nodes/CN=system:node:keys -addext subjectAltName=IP:{IP} | cat - key > pki/{CURRENT}"
+            "rm -rf pki; mkdir pki; openssl {generate}; openssl req -x509 -key key -CA \
+             {ca}/ca.crt -CAkey {ca}/ca.key \
+             -subj /O=system:nodes/CN=system:node:keys -addext subjectAltName=IP:{IP} | cat - key \
+> pki/{CURRENT}"
         );
         spawn(node.dir(), &format!("sh -ec '{script}'")).succeed();
         let before = stored(&node.folder());

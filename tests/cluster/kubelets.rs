@@ -33,7 +33,8 @@ fn linked_into_the_example_kubelet() {
     let mut kubelet = spawn(
         node.dir(),
         &format!(
-            "{example} --kubeconfig kubelet.conf --cert-dir pki --client-ca-file {} --hostname-override Linked \
+            "{example} --kubeconfig kubelet.conf --cert-dir pki --client-ca-file {} \
+             --hostname-override Linked \
              --cloud-provider external --port 0",
             ca.display()
         ),
@@ -58,7 +59,10 @@ fn linked_into_the_example_kubelet() {
 fn beside_the_real_kubelet_from_its_first_boot() {
     let node = SIGNED.unregistered("beside");
     fs::remove_file(node.dir().join("kubelet.conf")).unwrap();
-    SIGNED.kubectl("create clusterrolebinding bootstrap --clusterrole system:node-bootstrapper --user bootstrap");
+    SIGNED.kubectl(
+        "create clusterrolebinding bootstrap --clusterrole system:node-bootstrapper \
+        --user bootstrap",
+    );
     SIGNED.write_kubeconfig(
         node.dir(),
         "bootstrap.conf",
@@ -117,7 +121,8 @@ fn we_and_the_real_kubelet_take_over_each_others_folder() {
     eventually("the kubelet to serve our certificate", || node.health().ok());
     assert_eq!(node.requests().len(), 1);
 
-    // Both now rotate in one folder. Ours is stopped, so that the kubelet's request is the only one.
+    // Both now rotate in one folder. Ours is stopped, so that the kubelet's request is the only
+    // one.
     let run = node.run("");
     run.reaches("Ready");
     run.signal(crate::common::process::Signal::STOP);

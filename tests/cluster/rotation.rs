@@ -138,7 +138,7 @@ fn one_request_survives_a_crash_loop_and_its_answer_is_picked_up() {
         node.run("").reaches("AwaitingApproval");
     }
     let request = node.approve_next();
-    assert!(node.run("").reaches("AwaitingSignature").1.contains("has waited since"));
+    assert!(node.run("").reaches("AwaitingSignature").1.contains("The request's age is"));
     let status = kubelet_certs(node.dir(), "status --cert-dir pki").finish();
     assert!(status.stdout.contains(&text(&request["metadata"]["name"])), "{status:?}");
 

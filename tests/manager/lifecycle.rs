@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kubelet_certs::testing::MemorySigner;
-use kubelet_certs::{ErrorKind, KeyType, Reason};
+use kubelet_certs::{ErrorKind, KeyType, Reason, SignerError};
 
-use crate::common::pki::HOUR;
-use crate::common::{file_names, stored, tls};
+use crate::common::pki::{Ca, HOUR, serving};
+use crate::common::{CURRENT, file_names, stored, tls};
 use crate::{ERRORS, IP, Node, pass};
 
 #[tokio::test(start_paused = true)]
@@ -197,4 +197,42 @@ async fn the_cluster_client_installs_no_process_wide_provider() {
     let running = crate::Running { manager, task: tokio::spawn(task) };
     assert!(running.reaches(Reason::ApiUnreachable).await.message().contains("alert"));
     assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
+
+/// Written out by hand, so that a change to the writer cannot hide a change to the format.
+#[tokio::test(start_paused = true)]
+async fn a_folder_in_format_one_opens_whole() {
+    let (node, ca) = (Node::new(MemorySigner::manual), Ca::new("cluster"));
+    let (current, key) =
+        (ca.issue(serving("node-a", &["node-a"])), rcgen::KeyPair::generate().unwrap());
+    let request =
+        serving("node-a", &["node-a", IP]).serialize_request(&key).unwrap().pem().unwrap();
+    let until = humantime::format_rfc3339_millis(node.clock.now() + HOUR);
+    let files = [
+        ("kubelet-server-2026-01-02-03-04-05_001.pem", current.pem()),
+        ("kubelet-server-previous.pem", ca.issue(serving("node-a", &[IP])).pem()),
+        (
+            "kubelet-server-pending.pem",
+            format!("Since: 2026-01-02T03:04:05Z\n{request}{}", key.serialize_pem()),
+        ),
+        (
+            "kubelet-server-refusal.json",
+            format!(r#"{{"count":9,"message":"no","reason":"Denied","until":"{until}"}}"#) + "\n",
+        ),
+    ];
+    std::fs::create_dir(node.folder()).unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(node.folder().join(name), text).unwrap());
+    std::os::unix::fs::symlink(files[0].0, node.folder().join(CURRENT)).unwrap();
+
+    node.signer.set_outage(Some(SignerError::unreachable("down")));
+    let running = node.start();
+    assert_eq!(running.manager.status().reason(), Reason::Denied);
+    let status = running.reaches(Reason::ApiUnreachable).await;
+    assert!(status.request_name().is_some() && running.verifies(&ca.pem, "node-a"));
+    for (name, text) in files {
+        assert!(
+            std::fs::read_to_string(node.folder().join(name)).unwrap() == text,
+            "{name} has changed"
+        );
+    }
 }

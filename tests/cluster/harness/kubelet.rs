@@ -39,7 +39,8 @@ impl TestNode<'_> {
     /// Writes the kubelet's configuration, starts its runtime, and returns its command line.
     pub fn kubelet_command(&self, settings: Value) -> String {
         let (dir, port) = (self.dir().display(), free_port());
-        // Kubelet 1.30 sends the escaped path as the HTTP/2 authority, which is valid only with an @.
+        // Kubelet 1.30 sends the escaped path as the HTTP/2 authority, which is valid only with an
+        // @.
         let socket = format!("{dir}/cri-{port}@localhost");
         cri::serve(socket.as_ref());
         let mut config = json!({

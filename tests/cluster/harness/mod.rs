@@ -69,7 +69,8 @@ impl Plane {
             dir.path(),
             &format!(
                 "etcd --data-dir etcd --listen-client-urls {client} --advertise-client-urls {client} \
-                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster \
+default={peer}"
             ),
         );
         let admin = client_for(&dir.path().join("admin.conf"));
@@ -89,7 +90,8 @@ impl Plane {
     pub fn with_signer(mut self) -> Self {
         self.others.push(spawn(
             self.dir(),
-            "kube-controller-manager --kubeconfig admin.conf --controllers=csrsigning --leader-elect=false \
+            "kube-controller-manager --kubeconfig admin.conf --controllers=csrsigning \
+             --leader-elect=false \
              --secure-port=0 --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key",
         ));
         self
@@ -108,7 +110,8 @@ impl Plane {
                  --service-account-issuer=https://kubernetes.default.svc \
                  --service-account-key-file server.pem --service-account-signing-key-file server.pem \
                  --kubelet-certificate-authority ca.crt --kubelet-client-certificate admin.pem \
-                 --kubelet-client-key admin.pem --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname \
+                 --kubelet-client-key admin.pem \
+--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname \
                  --audit-policy-file audit.yaml --audit-log-path audit.log"
             ),
         );
