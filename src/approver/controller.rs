@@ -235,10 +235,11 @@ impl Controller {
                 match judged {
                     Ok(()) => _ = self.set_trouble(Part::Verdicts, None),
                     Err(error) => {
-                        next_review =
+                        let again =
                             retry.fail(self.clock.now().mono, rng.f64(), error.retry_after());
+                        next_review = next_review.min(again);
                         if error.retry_after().is_some() {
-                            next_round = next_review;
+                            next_round = again;
                         }
                         self.report_trouble(Part::Verdicts, error);
                     }
@@ -297,7 +298,7 @@ impl Controller {
             Err(verdict) => verdict.clone(),
         };
         let request = text::printable(&case.metadata.name);
-        let is_final = verdict.decision() != Decision::Wait && !self.is_dry_run;
+        let mut is_final = verdict.decision() != Decision::Wait && !self.is_dry_run;
         let written = if is_final { self.write(case, &verdict).await } else { Ok(()) };
         let unwritten = match written {
             Ok(()) => {
@@ -308,9 +309,10 @@ impl Controller {
             Err(error) if matches!(error.code(), Some(404 | 409)) => {
                 Some("the request changed meanwhile".to_owned())
             }
-            // Trying again cannot help, and the approver is still ready for the others.
+            // An admission policy may relent, so it stays queued. We are still ready for the others.
             Err(error) if error.is_about_the_request() => {
                 tracing::warn!(request, "cannot write the verdict: {error}");
+                is_final = false;
                 Some(error.to_string())
             }
             Err(error) => return Err(error),

@@ -148,8 +148,8 @@ impl Reader {
             self.pem("certificate-authority", data, file, |it| Trust::new(it.certificates))?;
         let client_pair = self.client_pair(&user, provider).map_err(|error| {
             // The kubelet replaces a damaged client certificate, and may need us in order to start.
-            let is_damaged =
-                error.kind() == ErrorKind::InvalidInput && user.client_certificate.is_some();
+            let are_files = user.client_certificate.is_some() && user.client_key.is_some();
+            let is_damaged = are_files && error.kind() == ErrorKind::InvalidInput;
             if is_damaged { Error::new(ErrorKind::NotFound, error) } else { error }
         })?;
         let token = match (&user.token_file, &user.token) {

@@ -140,7 +140,7 @@ impl<S: Signer> Driver<S> {
     async fn prepare(&mut self, names: &[Name]) {
         // Another program may have met the need, or the CA may have changed, since the last look.
         // A repair that fails need not mean that the request cannot be saved.
-        if self.inspect().await == Ok(true) {
+        if self.inspect().await == Ok(true) || !self.rotation.needs_certificate(self.clock.now()) {
             return;
         }
         let node_name = self.keeper.node_name.as_deref().unwrap_or_default();
@@ -270,11 +270,9 @@ impl<S: Signer> Driver<S> {
             tracing::warn!(
                 "another program put a worse certificate in the folder; putting ours back"
             );
-            return self
-                .folder
-                .run(move |folder| folder.hold(own).repair(now))
-                .await
-                .map(|_| trust_changed);
+            let restored = self.folder.run(move |folder| folder.hold(own).repair(now)).await;
+            self.state.is_on_disk = restored.is_ok();
+            return restored.map(|_| trust_changed);
         }
         tracing::warn!(
             "another program replaced the certificate in the folder, so kubelet-certs serves that one \

@@ -121,9 +121,10 @@ impl Sidecar {
     /// For `--once`: runs the command now if the kubelet has not been given the certificate.
     pub(crate) async fn finish(mut self, status: &Status) -> Result<(), Error> {
         self.dial(status).await;
-        match self.due(status) {
-            Some(_) => self.hand_over(status).await,
-            None => Ok(()),
+        // Repeats for a stale kubelet are not counted across runs, so here there are none.
+        match deliverable(status).is_some_and(|stored| !self.handover.has(stored)) {
+            true => self.hand_over(status).await,
+            false => Ok(()),
         }
     }
 

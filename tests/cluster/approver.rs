@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::common::eventually;
 use crate::common::process::{BINARY, Process, kubelet_certs};
 use crate::deploy::{DEPLOY, log_in};
-use crate::harness::{Plane, REQUESTS, condition, request_object, spawn};
+use crate::harness::{Plane, REQUESTS, base64, condition, request_object, spawn};
 use crate::{IP, SECOND_IP};
 
 const ACCOUNT: &str = "kubelet-certs-approver";
@@ -146,6 +146,19 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
 
     let huge = |n| file(&format!("huge-{n}"), &|it| it["spec"] = huge["spec"].clone());
     cases.push((huge(0), Some("Denied/MalformedRequest")));
+    for (name, key, verdict) in [
+        ("rsa", "rsa:2048", Some("Approved/OwnedByNode")),
+        ("ed25519", "ed25519", Some("Approved/OwnedByNode")),
+        ("small-rsa", "rsa:1024", Some("Denied/WeakKey")),
+        ("p-521", "ec -pkeyopt ec_paramgen_curve:P-521 -sha512", None),
+    ] {
+        let subject =
+            format!("-subj /O=system:nodes/CN=system:node:node-a -addext subjectAltName=IP:{IP}");
+        let pem =
+            spawn(node.dir(), &format!("openssl req -newkey {key} -nodes -keyout key {subject}"))
+                .succeed();
+        cases.push((file(name, &|it| it["spec"]["request"] = base64(&pem)), verdict));
+    }
     // Go's JSON spells each of these with six bytes.
     let condition_message = "<".repeat(1_450_000);
     plane.node("bloated", &[]).set_status(json!({ "conditions": [{ "type": "Ready", "status": "True", "message": condition_message }] }));
@@ -195,4 +208,42 @@ fn missing_rights_are_named_and_an_outage_is_waited_out() {
     plane.start_api_server();
     assert_eq!(decided(&plane, &node.file("second", &[IP])), "Approved/OwnedByNode");
     running.await_metric("kubelet_certs_approver_ready", 1.0);
+}
+
+#[test]
+fn a_verdict_that_an_admission_policy_refuses_is_tried_again() {
+    let plane = install(Plane::start());
+    let node = plane.node("node-a", &[IP]);
+    let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
+    let rule = json!({
+        "apiGroups": ["certificates.k8s.io"],
+        "apiVersions": ["v1"],
+        "operations": ["UPDATE"],
+        "resources": ["certificatesigningrequests/approval"],
+    });
+    let spec = json!({
+        "matchConstraints": { "resourceRules": [rule] },
+        "validations": [{ "expression": "object.metadata.name != 'held'" }],
+    });
+    plane.must(
+        "POST",
+        &format!("{policies}ies"),
+        &json!({ "metadata": { "name": "a" }, "spec": spec }),
+    );
+    let spec = json!({ "policyName": "a", "validationActions": ["Deny"] });
+    plane.must(
+        "POST",
+        &format!("{policies}ybindings"),
+        &json!({ "metadata": { "name": "a" }, "spec": spec }),
+    );
+    let held = node.file("held", &[IP]);
+    let trial = || plane.call("PUT", &format!("{REQUESTS}/held/approval?dryRun=All"), &held).0;
+    eventually("the policy to take effect", || (trial() == 422).then_some(()));
+
+    // A short staleness limit also shortens the time between reviews.
+    let running = approver(&plane, "--stale-node-after 1s");
+    running.logs("cannot write the verdict");
+    assert_eq!(decided(&plane, &node.file("free", &[IP])), "Approved/OwnedByNode");
+    plane.must("DELETE", &format!("{policies}ybindings/a"), &Value::Null);
+    assert_eq!(decided(&plane, &held), "Approved/OwnedByNode");
 }

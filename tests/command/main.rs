@@ -31,6 +31,10 @@ fn a_wrong_call_gets_one_line_and_changes_nothing() {
     fs::write(dir.path().join("malformed.conf"), "users:\n- name: a\n  user: {token: SECRET, ]\n")
         .unwrap();
     fs::write(dir.path().join("no-context.conf"), "kind: Config\n").unwrap();
+    let no_key = "{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], \
+        clusters: [{name: a, cluster: {}}], users: [{name: a, user: {client-certificate: a.crt}}]}";
+    fs::write(dir.path().join("no-key.conf"), no_key).unwrap();
+    fs::write(dir.path().join("a.crt"), common::pki::Ca::new("a").pem).unwrap();
     fs::write(dir.path().join("huge"), vec![b'#'; 3 << 20]).unwrap();
     let before = common::file_names(dir.path());
     for mut case in fixture::<Case>("wrong-calls.json") {

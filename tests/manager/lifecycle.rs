@@ -226,7 +226,6 @@ async fn a_folder_in_format_one_opens_whole() {
 
     node.signer.set_outage(Some(SignerError::unreachable("down")));
     let running = node.start();
-    assert_eq!(running.manager.status().reason(), Reason::Denied);
     let status = running.reaches(Reason::ApiUnreachable).await;
     assert!(status.request_name().is_some() && running.verifies(&ca.pem, "node-a"));
     for (name, text) in files {
@@ -235,4 +234,6 @@ async fn a_folder_in_format_one_opens_whole() {
             "{name} has changed"
         );
     }
+    node.signer.set_outage(None);
+    assert_eq!(running.reaches(Reason::Denied).await.message(), "no");
 }
