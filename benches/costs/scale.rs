@@ -48,8 +48,10 @@ pub fn large_cluster() {
         let count = nodes.end;
         in_parallel(nodes, |index| register(&plane, index, 50));
         file_requests(&plane, count);
-        let (time, peak) = approve(&plane, count);
-        println!("approve, {count} Nodes: {time:.1} s, peak memory {peak:.1} MiB");
+        let (time, busy, peak) = approve(&plane, count);
+        println!(
+            "approve, {count} Nodes: {time:.1} s, its own CPU {busy:.2} s, peak memory {peak:.1} MiB"
+        );
 
         let words =
             "check --kubeconfig admin.conf --kubelet-preferred-address-types InternalIP -o json";
@@ -63,8 +65,9 @@ pub fn large_cluster() {
     }
 }
 
-/// The seconds until all are approved, and the peak memory once their Events are posted too.
-fn approve(plane: &Plane, count: usize) -> (f64, f64) {
+/// The seconds until all are approved, the CPU seconds that the approver used for that, and its
+/// peak memory once the Events are posted too.
+fn approve(plane: &Plane, count: usize) -> (f64, f64, f64) {
     let start = Instant::now();
     let approver =
         kubelet_certs(plane.dir(), "approve --kubeconfig admin.conf --metrics-addr 127.0.0.1:0");
@@ -74,9 +77,11 @@ fn approve(plane: &Plane, count: usize) -> (f64, f64) {
     let approved =
         || crate::common::sample(&crate::common::process::get(&address, "/metrics").1, approvals);
     let time = time_until(start, Duration::from_millis(20), || approved() == Some(count as f64));
+    let schedule = std::fs::read_to_string(format!("/proc/{}/schedstat", approver.id())).unwrap();
+    let busy = schedule.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9;
     let events = || plane.get("/api/v1/events?limit=1")["metadata"]["remainingItemCount"].as_u64();
     time_until(start, Duration::from_millis(500), || events() >= Some(count as u64 - 1));
-    (time, mebibytes(approver.status_field("VmHWM")))
+    (time, busy, mebibytes(approver.status_field("VmHWM")))
 }
 
 fn approve_blindly(plane: &Plane) -> f64 {

@@ -22,8 +22,8 @@ pub fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     #[cfg(not(feature = "aws-lc-rs"))]
     let mut provider = rustls::crypto::ring::default_provider();
-    // The cheapest exchange first, so that a benchmark does not hide the resolver behind it.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    // A rustls server would pick P-384, whose cost would hide our own in a benchmark.
+    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
     provider.into()
 }
 
