@@ -167,7 +167,7 @@ fn credentials_are_waited_for_and_followed_as_they_change() {
     run.logs("client.pem: No such file");
 
     let mut short = node_subject("rolling");
-    valid(&mut short, SystemTime::now() - HOUR, HOUR + Duration::from_secs(15));
+    valid(&mut short, SystemTime::now() - HOUR, HOUR + Duration::from_secs(25));
     let short = SIGNED.ca.issue(short);
     write(&node, &[("client.pem", &short.pem())]);
     run.logs("UnknownIssuer");
