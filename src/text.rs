@@ -40,11 +40,11 @@ pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-/// How far `time` is from `now`: `in 5h` or `3m ago`.
-pub(crate) fn relative(time: SystemTime, now: SystemTime) -> String {
-    match time.duration_since(now) {
-        Ok(ahead) => format!("in {}", span(ahead)),
-        Err(behind) => format!("{} ago", span(behind.duration())),
+/// A time, and how far it is from `now`: `TIME (in 5h)` or `TIME (3m ago)`.
+pub(crate) fn moment(at: SystemTime, now: SystemTime) -> String {
+    match at.duration_since(now) {
+        Ok(ahead) => format!("{} (in {})", time(at), span(ahead)),
+        Err(behind) => format!("{} ({} ago)", time(at), span(behind.duration())),
     }
 }
 

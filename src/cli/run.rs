@@ -230,12 +230,9 @@ impl Run {
                     status
                 }
                 status => {
-                    let approve = status
-                        .approve_command()
-                        .map(|command| format!(" To approve it: {command}"));
                     return Err(Error::new(
                         ErrorKind::Io,
-                        format!("timed out: {status}{}", approve.unwrap_or_default()),
+                        format!("timed out: {}", status.with_advice()),
                     ));
                 }
             },
@@ -243,8 +240,7 @@ impl Run {
         sidecar.finish(&status).await?;
 
         let path = |name| text::printable(&self.cert_dir.join(name).to_string_lossy());
-        let when =
-            |time| format!("{} ({})", text::time(time), text::relative(time, SystemTime::now()));
+        let when = |time| text::moment(time, SystemTime::now());
         let fields = [
             ("Certificate", Some(path(names::CURRENT))),
             ("CA", self.standalone.then(|| path(names::CA))),

@@ -157,7 +157,7 @@ impl Contents {
     }
 
     fn to_text(&self) -> String {
-        let when = |time| format!("{} ({})", text::time(time), text::relative(time, self.now));
+        let when = |time| text::moment(time, self.now);
         let mut fields = vec![("Status", self.condition().to_string())];
         if let Ok(stored) = &self.certificate {
             let names = stored.names().iter().map(ToString::to_string).collect::<Vec<_>>();

@@ -219,7 +219,7 @@ impl ApiError {
         }
     }
 
-    /// Whether sending the same again cannot help, though other calls may work.
+    /// Whether this one request was found wrong, so that other calls may still work.
     pub(crate) fn is_about_the_request(&self) -> bool {
         matches!(
             self,

@@ -68,9 +68,7 @@ pub(crate) async fn report_events(api: Api, mut manager: Manager, feed: watch::R
     let (mut status, mut since) = (manager.status(), Instant::now());
     loop {
         let reason = status.reason();
-        let mut message = status.to_string();
-        message
-            .extend(status.approve_command().map(|command| format!(" To approve it: {command}")));
+        let message = status.with_advice();
         let node_name = feed.borrow().name.clone();
         let due = node_name.as_ref().and_then(|_| log.due(reason, &message, since));
         tokio::select! {

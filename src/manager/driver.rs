@@ -140,7 +140,8 @@ impl<S: Signer> Driver<S> {
     async fn prepare(&mut self, names: &[Name]) {
         // Another program may have met the need, or the CA may have changed, since the last look.
         // A repair that fails need not mean that the request cannot be saved.
-        if self.inspect().await == Ok(true) || !self.rotation.needs_certificate(self.clock.now()) {
+        let _ = self.inspect().await;
+        if !self.rotation.needs_certificate(self.clock.now()) {
             return;
         }
         let node_name = self.keeper.node_name.as_deref().unwrap_or_default();
@@ -248,11 +249,9 @@ impl<S: Signer> Driver<S> {
         self.load_stored();
     }
 
-    /// Looks at the CA bundle and the folder. Returns whether the certificate or its standing
-    /// changed.
-    async fn inspect(&mut self) -> Result<bool, Error> {
-        let trust_changed = self.keeper.reload_trust();
-        if trust_changed {
+    /// Looks at the CA bundle and the folder, and tells the state machine what has changed.
+    async fn inspect(&mut self) -> Result<(), Error> {
+        if self.keeper.reload_trust() {
             self.load_stored();
         }
         let now = self.clock.wall();
@@ -261,7 +260,7 @@ impl<S: Signer> Driver<S> {
         let (repaired, is_linked) = looked.await?.unwrap_or((Ok(None), true));
         self.state.is_on_disk = is_linked;
         let Some(pair) = repaired? else {
-            return Ok(trust_changed);
+            return Ok(());
         };
         let held = self.keeper.describe(&pair, now);
         if let Some(own) = self.keeper.current().cloned()
@@ -272,7 +271,7 @@ impl<S: Signer> Driver<S> {
             );
             let restored = self.folder.run(move |folder| folder.hold(own).repair(now)).await;
             self.state.is_on_disk = restored.is_ok();
-            return restored.map(|_| trust_changed);
+            return restored.map(drop);
         }
         tracing::warn!(
             "another program replaced the certificate in the folder, so kubelet-certs serves that one \
@@ -283,7 +282,7 @@ impl<S: Signer> Driver<S> {
         self.keeper.warn_if_foreign();
         self.keeper.resolver.serve(self.keeper.current());
         self.handle(held.map_or(Event::Loaded(None), Event::Adopted));
-        Ok(true)
+        Ok(())
     }
 
     fn follow_node(&mut self, feed: NodeFeed) {

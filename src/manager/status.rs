@@ -67,6 +67,14 @@ impl Status {
         name.map(|name| format!("kubectl certificate approve {name}"))
     }
 
+    /// The status in one line, ending with the command that approves the request if it waits.
+    pub(crate) fn with_advice(&self) -> String {
+        match self.approve_command() {
+            Some(command) => format!("{self} To approve it: {command}"),
+            None => self.to_string(),
+        }
+    }
+
     pub(super) fn starting() -> Self {
         Self {
             condition: Condition::new(Reason::NoCertificate, "the manager is starting"),
