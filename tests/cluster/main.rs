@@ -10,6 +10,7 @@ mod deploy;
 mod harness;
 mod host;
 mod kubelets;
+mod released;
 mod rotation;
 
 const ERRORS: &str = "kubelet_server_expiration_renew_errors";
