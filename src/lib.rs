@@ -43,18 +43,15 @@
 #[cfg(not(any(feature = "ring", feature = "aws-lc-rs")))]
 compile_error!("kubelet-certs needs a crypto back end: turn on its `ring` or `aws-lc-rs` feature");
 
-#[cfg(feature = "cli")]
-mod approver;
 mod backoff;
 mod certificate;
-#[cfg(feature = "cli")]
-mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 #[cfg(feature = "kube")]
 mod cluster;
+mod condition;
 mod crypto;
 mod error;
 mod files;
@@ -62,12 +59,8 @@ mod gates;
 mod manager;
 mod metrics;
 pub mod node;
-#[cfg(feature = "cli")]
-mod probe;
 mod reason;
 mod rotation;
-#[cfg(feature = "cli")]
-mod sidecar;
 mod signer;
 mod store;
 #[cfg(feature = "testing")]

@@ -185,8 +185,12 @@ impl Shared {
         set_time(&self.expiry, certificate.map(Certificate::not_after));
         set_time(&self.next_renewal, statuses().filter_map(Status::renew_at).min());
 
-        let seen_only_by_clients =
-            [Reason::StaleCertificate, Reason::NoMatchingAddress, Reason::Unreachable];
+        let seen_only_by_clients = [
+            Reason::StaleCertificate,
+            Reason::NoMatchingAddress,
+            Reason::Unreachable,
+            Reason::WrongNode,
+        ];
         for reason in Reason::ALL.iter().filter(|reason| !seen_only_by_clients.contains(reason)) {
             let count = statuses().filter(|status| status.reason() == *reason).count();
             self.state.with_label_values(&[reason.as_str()]).set(count as f64);

@@ -75,6 +75,10 @@ reasons! {
     /// The kubelet could not be dialled.
     Unreachable => "Check the firewall, that a Hostname address resolves, and that the kubelet is \
         running and not bound to another address.",
+    /// The certificate cannot be judged as the API server would judge it.
+    Undetermined => "Have the API server dial the node, with `kubelet-certs check --via-apiserver`.",
+    /// The certificate does not verify, and it is another node's.
+    WrongNode => "Give each Node an address of its own, or delete the Node that is gone.",
 }
 
 impl Reason {
@@ -96,30 +100,5 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
-    }
-}
-
-/// A reason with the particulars of one case.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Condition {
-    pub(crate) reason: Reason,
-    /// Safe to print, whatever went into it.
-    pub(crate) message: String,
-}
-
-impl Condition {
-    pub(crate) fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        let message = crate::text::printable(&message.to_string());
-        Self { reason, message }
-    }
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.message.trim_end_matches('.'))?;
-        match self.reason {
-            Reason::Ready => Ok(()),
-            reason => write!(f, ". {}", reason.cure()),
-        }
     }
 }

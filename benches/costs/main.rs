@@ -1,5 +1,7 @@
 //! What kubelet-certs costs, each figure beside its peer or its floor. Run it with `scripts/bench`.
 
+mod approver;
+mod check;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod fleet;
@@ -11,20 +13,20 @@ mod scale;
 
 use std::time::{Duration, Instant};
 
+type Benchmark = (&'static str, fn());
+
 fn main() {
     let chosen = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect::<Vec<_>>();
-    let benchmarks: [(&str, fn()); 6] = [
+    let on_one_node: &[Benchmark] = &[
         ("node", node::beside_the_kubelet),
         ("soak", node::soak),
         ("handshakes", handshakes::compare),
-        ("backlog", scale::backlog),
-        ("scale", scale::large_cluster),
         ("fleet", fleet::simulate),
     ];
-    if let Some(unknown) =
-        chosen.iter().find(|word| benchmarks.iter().all(|(name, _)| name != word))
-    {
-        panic!("there is no benchmark {unknown}; use {:?}", benchmarks.map(|(name, _)| name));
+    let benchmarks = [on_one_node, approver::BENCHMARKS, check::BENCHMARKS].concat();
+    let names = benchmarks.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
+        panic!("there is no benchmark {unknown}; use {names:?}");
     }
     for (name, run) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustls::pki_types::CertificateDer;
-use x509_parser::prelude::{FromDer, X509Certificate, X509Name};
+use x509_parser::asn1_rs::Oid;
+use x509_parser::oid_registry::OID_X509_EXT_EXTENDED_KEY_USAGE;
+use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Name};
 
-use super::{Name, pem};
+use super::{Name, Profile, pem};
 use crate::{Error, clock, crypto, node, text};
 
 /// A certificate with its intermediates, and without its key. It is cheap to clone.
@@ -24,7 +26,10 @@ struct Parsed {
     issuer: Subject,
     issuer_text: String,
     public_key: Vec<u8>,
-    is_for_servers: bool,
+    /// The extended key usages, as the contents of their identifiers. `None` allows them all.
+    purposes: Option<Vec<Vec<u8>>>,
+    may_sign: bool,
+    issuer_id: [u8; 32],
 }
 
 impl Certificate {
@@ -63,8 +68,9 @@ impl Certificate {
             issuer: Subject::new(leaf.issuer()),
             issuer_text: text::printable(&leaf.issuer().to_string()),
             public_key: leaf.public_key().raw.to_vec(),
-            is_for_servers: purposes.is_none_or(|uses| uses.value.server_auth || uses.value.any)
-                && usage.is_none_or(|usage| usage.value.digital_signature()),
+            purposes: purposes.filter(|uses| !uses.value.any).map(|_| listed_purposes(leaf)),
+            issuer_id: issuer_id(leaf),
+            may_sign: usage.is_none_or(|usage| usage.value.digital_signature()),
             chain: chain.clone(),
         })))
     }
@@ -109,24 +115,8 @@ impl Certificate {
         &self.0.issuer_text
     }
 
-    /// As `status` and `check` print it.
-    pub(crate) fn to_json(&self) -> serde_json::Value {
-        serde_json::json!({
-            "subject": self.subject(),
-            "issuer": self.issuer(),
-            "names": self.names(),
-            "notBefore": text::time(self.not_before()),
-            "notAfter": text::time(self.not_after()),
-            "sha256": text::hex(&self.fingerprint()),
-        })
-    }
-
     pub(crate) fn shared_names(&self) -> Arc<[Name]> {
         self.0.names.clone()
-    }
-
-    pub(crate) fn is_valid_at(&self, time: SystemTime) -> bool {
-        self.not_before() <= time && time <= self.not_after()
     }
 
     /// The DER SubjectPublicKeyInfo.
@@ -152,8 +142,15 @@ impl Certificate {
         self.is_placeholder() || node_name.is_none_or(|name| self.belongs_to(name))
     }
 
-    pub(crate) fn is_for_servers(&self) -> bool {
-        self.0.is_for_servers
+    /// Whether its key usages let it serve the profile's purpose.
+    pub(crate) fn allows(&self, profile: &Profile) -> bool {
+        let has_purpose = |listed: &Vec<Vec<u8>>| listed.iter().any(|it| it == profile.purpose.oid);
+        self.0.may_sign && self.0.purposes.as_ref().is_none_or(has_purpose)
+    }
+
+    /// The same for all the certificates of one CA, and another for a new CA by the same name.
+    pub(crate) fn issuer_id(&self) -> [u8; 32] {
+        self.0.issuer_id
     }
 
     pub(crate) fn is_placeholder(&self) -> bool {
@@ -200,7 +197,7 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(name: &X509Name<'_>) -> Self {
+    pub(crate) fn new(name: &X509Name<'_>) -> Self {
         let text = |value: &x509_parser::x509::AttributeTypeAndValue<'_>| {
             value.as_str().ok().map(str::to_owned)
         };
@@ -227,6 +224,21 @@ impl Subject {
     }
 }
 
+fn listed_purposes(certificate: &X509Certificate<'_>) -> Vec<Vec<u8>> {
+    let extension = certificate.get_extension_unique(&OID_X509_EXT_EXTENDED_KEY_USAGE);
+    let listed = extension.ok().flatten().and_then(|it| Vec::<Oid<'_>>::from_der(it.value).ok());
+    listed.into_iter().flat_map(|(_, oids)| oids).map(|oid| oid.as_bytes().to_vec()).collect()
+}
+
+/// A digest of the issuer's name and of its key's identifier, where the certificate has that.
+fn issuer_id(certificate: &X509Certificate<'_>) -> [u8; 32] {
+    let key_id = certificate.extensions().iter().find_map(|it| match it.parsed_extension() {
+        ParsedExtension::AuthorityKeyIdentifier(authority) => authority.key_identifier.as_ref(),
+        _ => None,
+    });
+    crypto::sha256(&[certificate.issuer().as_raw(), key_id.map_or(&[], |id| id.0)].concat())
+}
+
 fn only(values: &[Option<String>]) -> Option<&str> {
     match values {
         [value] => value.as_deref(),
@@ -238,5 +250,41 @@ pub(super) fn parse_x509<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certific
     match X509Certificate::from_der(der) {
         Ok(([], certificate)) => Ok(certificate),
         _ => Err(Error::invalid("a CERTIFICATE block does not hold an X.509 certificate")),
+    }
+}
+
+/// What the simulation says of a certificate that it has no time to sign.
+#[cfg(test)]
+pub(crate) struct Unsigned<'a> {
+    pub(crate) serial: u64,
+    pub(crate) node_name: &'a str,
+    pub(crate) issuer: &'a str,
+    pub(crate) names: &'a [Name],
+    pub(crate) public_key: &'a [u8],
+    pub(crate) not_before: SystemTime,
+    pub(crate) not_after: SystemTime,
+}
+
+#[cfg(test)]
+impl From<Unsigned<'_>> for Certificate {
+    fn from(unsigned: Unsigned<'_>) -> Self {
+        let subject = |common_name: &str| Subject {
+            common_names: vec![Some(common_name.to_owned())],
+            organizations: vec![Some(node::GROUP.to_owned())],
+        };
+        Self(Arc::new(Parsed {
+            chain: vec![unsigned.serial.to_be_bytes().to_vec().into()],
+            names: unsigned.names.into(),
+            not_before: unsigned.not_before,
+            not_after: unsigned.not_after,
+            subject: subject(&[node::USER_PREFIX, unsigned.node_name].concat()),
+            subject_text: unsigned.node_name.to_owned(),
+            issuer: subject(unsigned.issuer),
+            issuer_text: unsigned.issuer.to_owned(),
+            public_key: unsigned.public_key.to_vec(),
+            purposes: None,
+            may_sign: true,
+            issuer_id: crypto::sha256(unsigned.issuer.as_bytes()),
+        }))
     }
 }

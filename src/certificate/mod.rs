@@ -1,12 +1,13 @@
 //! From a Node's addresses to a checked certificate: template, key, request and answer.
 
 mod answer;
+mod assessment;
 mod issued;
 mod key;
 mod name;
 mod pair;
-mod parsed_request;
 pub(crate) mod pem;
+mod profile;
 mod request;
 #[cfg(test)]
 pub(crate) mod samples;
@@ -14,14 +15,18 @@ mod template;
 mod trust;
 
 pub(crate) use answer::check_answer;
+pub(crate) use assessment::{Assessment, Fault, Names, Requirements};
 pub use issued::Certificate;
+pub(crate) use issued::Subject;
+#[cfg(test)]
+pub(crate) use issued::Unsigned;
 pub(crate) use key::Key;
 pub use key::KeyType;
 pub use name::Name;
 pub(crate) use name::{is_well_formed, uncovered};
 pub(crate) use pair::Pair;
-pub(crate) use parsed_request::ParsedRequest;
+pub(crate) use profile::Profile;
 pub use request::SigningRequest;
 pub(crate) use request::{KeyedRequest, request_params};
 pub use template::Template;
-pub(crate) use trust::Trust;
+pub(crate) use trust::{ChainError, Trust, VerifyChain};

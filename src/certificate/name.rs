@@ -46,7 +46,7 @@ impl Name {
     }
 
     /// `None` for any other kind of name, and for an IP of a length that no IP has.
-    pub(super) fn from_x509(name: &GeneralName<'_>) -> Option<Self> {
+    pub(crate) fn from_x509(name: &GeneralName<'_>) -> Option<Self> {
         match *name {
             GeneralName::DNSName(name) => Some(Self::Dns(name.to_owned())),
             GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(bytes)

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use rcgen::{CertificateParams, DistinguishedName, DnType, SanType};
 use rustls::crypto::CryptoProvider;
+use x509_parser::prelude::{FromDer, ParsedExtension, X509CertificationRequest};
 use zeroize::Zeroizing;
 
 use super::pem::{self, Blocks};
-use super::{Key, KeyType, Name, ParsedRequest};
-use crate::{Error, node, text};
+use super::{Key, KeyType, Name, Profile, Subject};
+use crate::{Error, crypto, node, text};
 
 /// What a [`Signer`](crate::Signer) is asked to sign. It holds no private key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub struct SigningRequest {
 
 impl SigningRequest {
     /// The `spec.signerName` for certificates.k8s.io.
-    pub const SIGNER_NAME: &'static str = "kubernetes.io/kubelet-serving";
+    pub const SIGNER_NAME: &'static str = Profile::SERVING.signer_name;
 
     /// The name to file the request under. It follows from the key, so it is the same after a
     /// restart and differs for every new request.
@@ -54,7 +55,7 @@ impl SigningRequest {
 
     /// The `spec.usages` for certificates.k8s.io.
     pub fn usages(&self) -> &[&str] {
-        &["digital signature", "server auth"]
+        Profile::SERVING.usages
     }
 
     /// The lifetime that is asked for. With `None` the signer decides.
@@ -72,19 +73,21 @@ impl SigningRequest {
     }
 
     fn from_der(der: Vec<u8>, lifetime: Option<Duration>) -> Result<Self, Error> {
-        let parsed = ParsedRequest::from_der(&der)?;
-        let (Some(node_name), Some(true)) = (parsed.subject.node_name(), parsed.signature_holds)
-        else {
-            return Err(Error::invalid("the request is damaged, or is not a node's"));
-        };
-        Ok(Self {
-            name: format!("kubelet-serving-{}", text::hex(&parsed.public_key_hash()[..12])),
-            node_name: node_name.to_owned(),
-            names: parsed.names.into(),
-            public_key: parsed.public_key,
-            der,
-            lifetime,
-        })
+        let damaged = || Error::invalid("the request is damaged, or is not a node's");
+        let (_, parsed) = X509CertificationRequest::from_der(&der).map_err(|_| damaged())?;
+        parsed.verify_signature().map_err(|_| damaged())?;
+        let info = &parsed.certification_request_info;
+        let node_name = Subject::new(&info.subject).node_name().ok_or_else(damaged)?.to_owned();
+        let mut names = Vec::new();
+        for extension in parsed.requested_extensions().into_iter().flatten() {
+            if let ParsedExtension::SubjectAlternativeName(listed) = extension {
+                names.extend(listed.general_names.iter().filter_map(Name::from_x509));
+            }
+        }
+        let public_key = info.subject_pki.raw.to_vec();
+        let digest = text::hex(&crypto::sha256(&public_key)[..12]);
+        let name = format!("{}-{digest}", Profile::SERVING.request_prefix);
+        Ok(Self { name, node_name, der, names: names.into(), public_key, lifetime })
     }
 }
 

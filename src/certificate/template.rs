@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Name;
+use crate::condition::Condition;
 use crate::node::{AddressType, NodeAddress};
-use crate::reason::Condition;
 use crate::{FeatureGates, Reason, text};
 
 /// The names that a request for a Node's addresses holds.

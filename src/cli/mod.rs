@@ -1,29 +1,27 @@
 //! The `kubelet-certs` command. It is public only for the binary, and is no part of the API.
 
-mod approve;
+mod approver;
 mod check;
-mod check_output;
+mod commands;
 mod flags;
 mod http;
 mod output;
-mod run;
-mod status;
-mod systemd;
+mod probe;
+mod sidecar;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind as FlagError;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::{Error, ErrorKind, text};
-#[cfg(test)]
-pub(crate) use flags::policy_from_flags;
+use commands::Command;
 
 /// Gets, rotates, approves and checks Kubernetes kubelet serving certificates
 #[derive(Parser)]
@@ -49,34 +47,6 @@ enum LogFormat {
     Json,
 }
 
-#[derive(Subcommand)]
-enum Command {
-    Run(run::Run),
-    Approve(approve::Approve),
-    Check(check::Check),
-    Status(status::Show),
-    /// Stop the host's kubelet so that its supervisor restarts it
-    ///
-    /// It is meant for `run --on-change` in an image with no shell. It needs root and the host's
-    /// PID namespace, and a supervisor that is process 1 and restarts the kubelet when it exits.
-    RestartKubelet {
-        /// How long to wait for the new kubelet
-        #[arg(long, value_name = "DURATION", default_value = "45s", value_parser = flags::duration)]
-        timeout: Duration,
-    },
-    /// Print a completion script for a shell
-    Completions {
-        /// The shell
-        shell: clap_complete::Shell,
-    },
-    /// Print the manual page, or that of one command
-    Man {
-        /// The command
-        #[arg(value_parser = ["run", "approve", "check", "status", "restart-kubelet"])]
-        command: Option<String>,
-    },
-}
-
 const EXAMPLES: &str = "\
 Examples:
   kubelet-certs run --standalone --once --cert-dir ./pki   Get a certificate with no cluster
@@ -90,13 +60,14 @@ pub fn main() -> ExitCode {
         Err(code) => return code,
     };
     start_logging(cli.log_format);
+    let is_long_running = cli.command.is_long_running();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(|error| Error::new(ErrorKind::Io, error)).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             let mut terminate = listen(SignalKind::terminate())?;
             tokio::select! {
                 outcome = cli.command.run() => outcome,
-                _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+                _ = terminate.recv() => Ok(if is_long_running { ExitCode::SUCCESS } else { ExitCode::from(143) }),
             }
         });
         // Long enough for a write to end, and no wait for a name look-up that hangs.
@@ -112,34 +83,6 @@ pub fn main() -> ExitCode {
     })
 }
 
-impl Command {
-    async fn run(self) -> Result<ExitCode, Error> {
-        let mut bytes = Vec::new();
-        match self {
-            Self::Run(run) => return Box::pin(run.run()).await,
-            Self::Approve(approve) => return Box::pin(approve.run()).await,
-            Self::Check(check) => return Box::pin(check.run()).await,
-            Self::Status(status) => return Box::pin(status.run()).await,
-            Self::RestartKubelet { timeout } => {
-                let (old, new) = crate::sidecar::restart_kubelet(timeout).await?;
-                tracing::info!("the kubelet was process {old}, and is now {new}");
-            }
-            Self::Completions { shell } => {
-                clap_complete::generate(shell, &mut Cli::command(), "kubelet-certs", &mut bytes);
-            }
-            Self::Man { command } => {
-                let mut page = Cli::command().disable_help_subcommand(true);
-                page.build();
-                let page =
-                    command.and_then(|name| page.find_subcommand(name).cloned()).unwrap_or(page);
-                clap_mangen::Man::new(page).render(&mut bytes).map_err(Error::invalid)?;
-            }
-        }
-        output::print(&String::from_utf8_lossy(&bytes))?;
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
 fn parse() -> Result<Cli, ExitCode> {
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = program.to_string_lossy().ends_with("kubectl-kubelet_certs");
@@ -147,10 +90,10 @@ fn parse() -> Result<Cli, ExitCode> {
     let matches = Cli::command().bin_name(name).try_get_matches();
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches));
     let complaint = match cli {
-        Ok(Cli { command: Command::Run(ref run), .. }) if run.objection().is_some() => {
-            run.objection().unwrap_or_default().to_owned()
-        }
-        Ok(cli) => return Ok(cli),
+        Ok(cli) => match cli.command.objection() {
+            Some(objection) => objection.to_owned(),
+            None => return Ok(cli),
+        },
         Err(error)
             if !error.use_stderr()
                 || error.kind() == FlagError::DisplayHelpOnMissingArgumentOrSubcommand =>

@@ -5,7 +5,7 @@ use std::io::{self, Write as _};
 
 use anstyle::{AnsiColor, Style};
 
-use crate::{Error, ErrorKind};
+use crate::{Certificate, Error, ErrorKind, text};
 
 pub(super) const GOOD: Style = AnsiColor::Green.on_default();
 pub(super) const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
@@ -26,12 +26,24 @@ pub(super) fn print(text: &str) -> Result<(), Error> {
 pub(super) fn print_json(value: &serde_json::Value) -> Result<(), Error> {
     let mut text = String::new();
     for c in format!("{value:#}\n").chars() {
-        match c != '\n' && crate::text::is_unsafe(c) {
+        match c != '\n' && text::is_unsafe(c) {
             true => _ = write!(text, "\\u{:04x}", u32::from(c)),
             false => text.push(c),
         }
     }
     print(&text)
+}
+
+/// A certificate as `status` and `check` print it.
+pub(super) fn certificate_json(certificate: &Certificate) -> serde_json::Value {
+    serde_json::json!({
+        "subject": certificate.subject(),
+        "issuer": certificate.issuer(),
+        "names": certificate.names(),
+        "notBefore": text::time(certificate.not_before()),
+        "notAfter": text::time(certificate.not_after()),
+        "sha256": text::hex(&certificate.fingerprint()),
+    })
 }
 
 pub(super) fn paint(style: Style, text: impl std::fmt::Display) -> String {

@@ -46,6 +46,12 @@ impl Api {
         Self(Arc::new(Shared { source, provider, connection: Mutex::default() }))
     }
 
+    /// A client that repeats a call when the server asks for that with Retry-After, as kubectl
+    /// does. It suits a command that has no retry loop of its own.
+    pub(crate) fn with_retries(source: Source, provider: Arc<CryptoProvider>) -> Self {
+        Self::new(source, provider)
+    }
+
     /// The connection to use now. The credentials are read again after a failure or their expiry.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, ApiError> {
         let mut slot = self.0.connection.lock().await;

@@ -144,8 +144,8 @@ impl Reader {
     ) -> Result<Credentials, Error> {
         let (data, file) =
             (cluster.certificate_authority_data.as_deref(), &cluster.certificate_authority);
-        let trust =
-            self.pem("certificate-authority", data, file, |it| Trust::new(it.certificates))?;
+        let trust = self
+            .pem("certificate-authority", data, file, |it| Trust::new(it.certificates, provider))?;
         let client_pair = self.client_pair(&user, provider).map_err(|error| {
             // The kubelet replaces a damaged client certificate, and may need us in order to start.
             let are_files = user.client_certificate.is_some() && user.client_key.is_some();

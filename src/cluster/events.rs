@@ -15,7 +15,7 @@ use crate::{Manager, Reason, crypto, text};
 
 /// One Event about a cluster-scoped object.
 #[derive(Clone, Debug)]
-pub(crate) struct Notice {
+pub(crate) struct ClusterEvent {
     pub(crate) api_version: &'static str,
     pub(crate) kind: &'static str,
     pub(crate) name: String,
@@ -25,7 +25,7 @@ pub(crate) struct Notice {
     pub(crate) message: String,
 }
 
-impl Notice {
+impl ClusterEvent {
     /// Events expire after an hour, so one that still holds is posted again this often.
     pub(crate) const REFRESH: Duration = Duration::from_mins(30);
 
@@ -80,18 +80,18 @@ pub(crate) async fn report_events(api: Api, mut manager: Manager, feed: watch::R
                 status = latest;
             }
             () = sleep_until(due.unwrap_or(since)), if due.is_some() => {
-                let notice = about_node(node_name.unwrap_or_default(), reason, message);
-                let posted = notice.post(&api).await;
-                log.0.insert(reason, (Instant::now(), posted.ok().map(|()| notice.message)));
+                let event = about_node(node_name.unwrap_or_default(), reason, message);
+                let posted = event.post(&api).await;
+                log.0.insert(reason, (Instant::now(), posted.ok().map(|()| event.message)));
             }
         }
     }
 }
 
-fn about_node(name: String, reason: Reason, message: String) -> Notice {
+fn about_node(name: String, reason: Reason, message: String) -> ClusterEvent {
     // The kubelet gives a Node's name as its uid, and `kubectl describe` looks for that.
     let (uid, reason) = (name.clone(), reason.as_str());
-    Notice { api_version: "v1", kind: "Node", name, uid, is_warning: true, reason, message }
+    ClusterEvent { api_version: "v1", kind: "Node", name, uid, is_warning: true, reason, message }
 }
 
 /// For each reason, the time of the last attempt and the message that it delivered.
@@ -115,7 +115,7 @@ impl Posted {
         };
         Some(match self.0.get(&reason) {
             None => earliest,
-            Some((at, Some(told))) if told == message => earliest.max(*at + Notice::REFRESH),
+            Some((at, Some(told))) if told == message => earliest.max(*at + ClusterEvent::REFRESH),
             Some((at, _)) => earliest.max(*at + Duration::from_mins(1)),
         })
     }

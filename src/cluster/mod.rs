@@ -14,7 +14,7 @@ mod watch;
 
 pub(crate) use api::{Api, ApiError, path_segment};
 pub(crate) use credentials::Source;
-pub(crate) use events::{Notice, report_events};
+pub(crate) use events::{ClusterEvent, report_events};
 pub(crate) use own_node::OwnNode;
 pub(crate) use signer::CsrSigner;
 pub(crate) use transport::host;

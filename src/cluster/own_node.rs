@@ -3,14 +3,15 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::objects::{NODES, Node};
+use super::objects::{NODES, nullable};
 use super::{Api, ApiError, Change, Selection};
 use crate::backoff::Retry;
 use crate::manager::{NodeFeed, NodeState};
-use crate::node::{self, Host};
+use crate::node::{self, Host, NodeAddress};
 use crate::{SignerError, crypto};
 
 pub(crate) struct OwnNode {
@@ -96,5 +97,40 @@ impl OwnNode {
             edit(feed);
             *feed != before
         });
+    }
+}
+
+/// The fields of a Node that bear on its certificate.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Node {
+    spec: NodeSpec,
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(deserialize_with = "nullable")]
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    #[serde(deserialize_with = "nullable")]
+    addresses: Vec<NodeAddress>,
+}
+
+impl Node {
+    fn is_uninitialized(&self) -> bool {
+        let mut keys = self.spec.taints.iter().map(|taint| &taint.key);
+        keys.any(|key| key == "node.cloudprovider.kubernetes.io/uninitialized")
     }
 }

@@ -2,13 +2,12 @@
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{
-    CertificateSigningRequest, CertificateSigningRequestSpec,
+    CertificateSigningRequest as Request, CertificateSigningRequestSpec,
 };
 use kube::api::{ObjectMeta, PostParams};
 
-use super::objects::{Phase, REQUESTS, Request};
+use super::objects::{Phase, REQUESTS};
 use super::{Api, ApiError, Change, Selection};
-use crate::certificate::ParsedRequest;
 use crate::{Answer, Progress, Signer, SignerError, SigningRequest};
 
 pub(crate) struct CsrSigner(pub(crate) Api);
@@ -24,7 +23,7 @@ impl Signer for CsrSigner {
         match self.0.call::<Request>(create).await {
             Ok(filed) => {
                 progress.awaiting_approval();
-                let version = filed.metadata.resource_version.clone();
+                let version = filed.metadata.resource_version.clone().unwrap_or_default();
                 self.follow(request, Some((filed, version)), progress).await
             }
             // An earlier attempt got through, and its reply was lost.
@@ -83,7 +82,7 @@ impl CsrSigner {
         }
         let mut watch = selection.watch(&self.0, version).await?;
         loop {
-            match object.phase() {
+            match phase(&object) {
                 Phase::Approved => progress.awaiting_signature(),
                 _ => progress.awaiting_approval(),
             }
@@ -99,12 +98,12 @@ impl CsrSigner {
 }
 
 fn answer(object: &Request, request: &SigningRequest) -> Option<Answer> {
-    let carries_our_key = ParsedRequest::from_pem(&object.spec.request.0)
-        .is_ok_and(|theirs| theirs.public_key == request.public_key());
-    if !carries_our_key || object.spec.signer_name != SigningRequest::SIGNER_NAME {
+    let is_ours = object.spec.request.0 == request.to_pem().as_bytes()
+        && object.spec.signer_name == SigningRequest::SIGNER_NAME;
+    if !is_ours {
         return Some(Answer::Gone);
     }
-    match object.phase() {
+    match phase(object) {
         Phase::Pending | Phase::Approved => None,
         Phase::Denied(words) => Some(Answer::Denied(words)),
         Phase::Failed(words) => Some(Answer::Failed(words)),
@@ -112,8 +111,15 @@ fn answer(object: &Request, request: &SigningRequest) -> Option<Answer> {
     }
 }
 
+fn phase(object: &Request) -> Phase {
+    let Some(status) = &object.status else {
+        return Phase::Pending;
+    };
+    Phase::of(status.conditions.as_deref().unwrap_or_default(), status.certificate.as_ref())
+}
+
 fn manifest(request: &SigningRequest) -> Vec<u8> {
-    let object = CertificateSigningRequest {
+    let object = Request {
         metadata: ObjectMeta { name: Some(request.name().to_owned()), ..ObjectMeta::default() },
         spec: CertificateSigningRequestSpec {
             request: ByteString(request.to_pem().into()),

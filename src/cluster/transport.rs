@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Request, Uri};
@@ -91,7 +91,11 @@ fn tls(credentials: &Credentials, provider: &Arc<CryptoProvider>) -> Result<Clie
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::crypto)?;
     let builder = match &credentials.trust {
         // As in client-go, a CA is never set aside for insecure-skip-tls-verify.
-        Some(trust) => builder.with_root_certificates(trust.roots(SystemTime::UNIX_EPOCH)),
+        Some(trust) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(trust.certificates().cloned());
+            builder.with_root_certificates(roots)
+        }
         None if credentials.cluster.insecure_skip_tls_verify == Some(true) => {
             builder.dangerous().with_custom_certificate_verifier(AnyCertificate::new(provider))
         }

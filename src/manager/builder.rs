@@ -183,7 +183,8 @@ impl Builder {
         if self.settings.lifetime.is_some_and(|lifetime| !allowed.contains(&lifetime)) {
             return Err(Error::invalid("the lifetime is out of range; ask for 1s to 68 years"));
         }
-        let trust = self.signer_ca.as_deref().map(Trust::read).transpose()?;
+        let trust =
+            self.signer_ca.as_deref().map(|path| Trust::read(path, &self.provider)).transpose()?;
         let open =
             |path| Folder::open(path, self.provider.clone(), self.split_files, self.clock.wall());
         let (folder, found) = self.cert_dir.as_deref().map(open).transpose()?.unzip();

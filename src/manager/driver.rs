@@ -11,7 +11,7 @@ use super::keeper::Keeper;
 use super::{NodeFeed, SharedFolder, Status};
 use crate::certificate::{KeyedRequest, check_answer};
 use crate::clock::{self, Clock, WAKE_UP};
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::rotation::{Action, Event, Held, Refusal, Request, Rotation, Stage};
 use crate::store::Pending;
 use crate::{

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use crate::condition::Condition;
 use crate::node::NodeAddress;
-use crate::reason::Condition;
 use crate::rotation::Wanted;
 use crate::{FeatureGates, Reason, Template};
 

@@ -6,12 +6,12 @@ use std::time::SystemTime;
 
 use rustls::crypto::CryptoProvider;
 
-use crate::certificate::{Pair, Trust};
-use crate::reason::Condition;
+use crate::certificate::{Assessment, Names, Pair, Profile, Requirements, Trust};
+use crate::condition::Condition;
 use crate::rotation::Held;
 use crate::store::{Folder, Pending};
 use crate::tls::Resolver;
-use crate::{Certificate, Error, ErrorKind, Reason, text};
+use crate::{Certificate, Error, ErrorKind, text};
 
 /// The stored pair, the request and the answer, and the standards that they are held to.
 pub(super) struct Keeper {
@@ -57,7 +57,7 @@ impl Keeper {
 
     /// Whether the bundle changed. One that is being rewritten leaves the last in force.
     pub(super) fn reload_trust(&mut self) -> bool {
-        match self.trust_file.as_deref().map(Trust::read) {
+        match self.trust_file.as_deref().map(|path| Trust::read(path, &self.provider)) {
             Some(Ok(trust)) => self.trust.replace(trust) != self.trust,
             Some(Err(error)) => {
                 tracing::warn!("keeping the signer's CA bundle as it was: {error}");
@@ -68,21 +68,15 @@ impl Keeper {
     }
 
     fn defect(&self, certificate: &Certificate, now: SystemTime) -> Option<Condition> {
-        let (reason, defect) = match &self.trust {
-            _ if certificate.is_placeholder() => (Reason::NoCertificate, "is a placeholder".into()),
-            _ if !certificate.is_for_servers() => {
-                (Reason::BadCertificate, "is not for server use".into())
-            }
-            Some(trust) => {
-                let error = trust.verify(certificate, now, &self.provider).err()?;
-                (Reason::UntrustedIssuer, format!("does not chain to the signer's CA ({error})"))
-            }
-            None if certificate.is_standalone() => {
-                (Reason::UntrustedIssuer, "is from the standalone CA".into())
-            }
-            None => return None,
+        let required = Requirements {
+            profile: Profile::SERVING,
+            node_name: None,
+            names: Names::Listed(&[]),
+            trust: self.trust.as_ref().map(|trust| trust as _),
         };
-        Some(Condition::new(reason, format!("the stored certificate {defect}")))
+        let assessment = Assessment::new(certificate, &required, now);
+        let fault = assessment.lasting_faults().next()?;
+        Some(Condition::new(fault.reason(), format!("the stored certificate {fault}")))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::rotation::Request;
 use crate::{Certificate, Reason};
 

@@ -4,7 +4,7 @@ use super::machine::{Asking, Work};
 use super::{Request, Rotation, Stage};
 use crate::certificate::uncovered;
 use crate::clock::Now;
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::{Reason, text};
 
 impl Rotation {

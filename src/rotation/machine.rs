@@ -10,7 +10,7 @@ use super::{Action, Event, Held, Pacing, Refusal, Request, SKEW, Stage, Wanted};
 use crate::backoff::Retry;
 use crate::certificate::uncovered;
 use crate::clock::Now;
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::{Name, Reason, SignerError, text};
 
 /// Decides the life of one node's certificate.

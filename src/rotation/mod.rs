@@ -17,9 +17,9 @@ use std::time::{Duration, SystemTime};
 
 pub(crate) use machine::Rotation;
 pub(crate) use pace::{Pacing, Refusal};
-pub(crate) use schedule::{renewal_point, renewal_window};
+pub(crate) use schedule::{planned_renewal, renewal_window};
 
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::{Name, Reason, SignerError};
 
 /// Something that happened.

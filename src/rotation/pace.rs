@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::backoff::doubling;
 use crate::clock::{Now, between};
-use crate::reason::Condition;
+use crate::condition::Condition;
 
 /// Whether the signer is shared with others, and so has to be spared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,11 @@ pub(crate) fn renewal_point(start: SystemTime, end: SystemTime, draw: f64) -> Sy
     start + between(start, end).mul_f64(0.7 + 0.2 * draw)
 }
 
+/// When the manager renews a certificate for its age.
+pub(crate) fn planned_renewal(certificate: &crate::Certificate) -> SystemTime {
+    Schedule::stored(&Held::from(certificate)).renew_at
+}
+
 /// The earliest and the latest renewal of a certificate.
 pub(crate) fn renewal_window(start: SystemTime, end: SystemTime) -> (SystemTime, SystemTime) {
     (renewal_point(start, end, 0.0), renewal_point(start, end, 1.0))

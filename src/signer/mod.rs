@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 pub(crate) use authority::{Authority, Terms, placeholder};
 pub(crate) use standalone::Standalone;
 
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::rotation::Stage;
 use crate::{Reason, SigningRequest};
 

@@ -33,7 +33,7 @@ impl Standalone {
     }
 
     pub(crate) fn trust(&self) -> Result<Trust, Error> {
-        Trust::new(self.authority.0.certificate.chain().to_vec())
+        Trust::new(self.authority.0.certificate.chain().to_vec(), &crate::crypto::provider())
     }
 }
 

@@ -194,7 +194,7 @@ impl Folder {
     }
 
     /// Renames the outgoing pair to the previous one, which is the step that a stock kubelet's file
-    /// watch notices, and removes the other dated files.
+    /// watch events, and removes the other dated files.
     fn retire_all_but(&self, keep: &str, outgoing: Option<Located>) -> Result<(), Error> {
         let inventory = self.inventory();
         let mut others = inventory.dated();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::certificate::KeyedRequest;
-use crate::reason::Condition;
+use crate::condition::Condition;
 use crate::rotation::Refusal;
 use crate::{Error, Reason, clock, files, text};
 

@@ -76,14 +76,24 @@ fn every_alert_is_tested_and_links_to_a_section_that_exists() {
 
 #[test]
 fn the_command_reference_has_every_flag() {
-    let (dir, reference) = (tempfile::tempdir().unwrap(), read("docs/commands.md"));
-    let commands = ["run", "approve", "check", "status", "restart-kubelet"];
+    let dir = tempfile::tempdir().unwrap();
+    let pages = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")).unwrap();
+    let pages = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
+    let reference = pages.collect::<String>();
+    let overview = kubelet_certs(dir.path(), "--help").succeed();
+    let commands = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands = commands.map_while(|line| line.split_whitespace().next());
     let help = commands
-        .map(|name| kubelet_certs(dir.path(), &format!("{name} --help")).succeed())
-        .concat();
+        .map(|name| kubelet_certs(dir.path(), &format!("help {name}")).succeed())
+        .collect::<String>();
     let rows =
-        reference.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once(" | ")?.0));
-    assert_eq!(words(&rows.collect::<Vec<_>>().join(" "), "--", '-'), words(&help, "--", '-'));
+        reference.lines().filter_map(|line| Some(line.strip_prefix("| `-")?.split_once(" | ")?.0));
+    let documented = rows.map(|flags| format!("-{flags} ")).collect::<String>();
+    // A flag's own line is indented less than the text that describes it.
+    let is_flag = |line: &&str| line.starts_with("  -") || line.starts_with("      --");
+    let offered = help.lines().filter(|line| is_flag(line) || line.contains("[alias"));
+    let offered = offered.collect::<Vec<_>>().join(" ");
+    assert_eq!(words(&documented, "--", '-'), words(&offered, "--", '-'));
 }
 
 #[test]

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use super::auditor::Auditor;
 use super::{DAY, YEAR, faults};
 use crate::clock::{Now, WAKE_UP};
+use crate::condition::Condition;
 use crate::manager::NodeState;
-use crate::reason::Condition;
 use crate::rotation::{Action, Event, Held, Pacing, Refusal, Request, Rotation, Stage};
 use crate::{FeatureGates, Name, Reason, SignerError, Template};
 

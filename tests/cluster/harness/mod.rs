@@ -42,6 +42,11 @@ pub struct Plane {
 
 impl Plane {
     pub fn start() -> Self {
+        Self::start_with(KUBELET_FLAGS)
+    }
+
+    /// With these flags for the API server, in place of those that say how it dials kubelets.
+    pub fn start_with(flags: &str) -> Self {
         // The tests dial 192.0.2.0/24, which outside the namespace could be somebody's network.
         assert!(
             std::env::var_os("KUBELET_CERTS_ISOLATED").is_some(),
@@ -83,7 +88,7 @@ default={peer}"
             others: vec![etcd],
             dir,
         };
-        plane.start_api_server();
+        plane.start_api_server_with(flags);
         plane
     }
 
@@ -98,6 +103,10 @@ default={peer}"
     }
 
     pub fn start_api_server(&self) {
+        self.start_api_server_with(KUBELET_FLAGS);
+    }
+
+    pub fn start_api_server_with(&self, flags: &str) {
         let Self { port, etcd_port, .. } = self;
         let mut process = spawn(
             self.dir(),
@@ -109,10 +118,8 @@ default={peer}"
                  --enable-admission-plugins=NodeRestriction --service-cluster-ip-range=10.96.0.0/24 \
                  --service-account-issuer=https://kubernetes.default.svc \
                  --service-account-key-file server.pem --service-account-signing-key-file server.pem \
-                 --kubelet-certificate-authority ca.crt --kubelet-client-certificate admin.pem \
-                 --kubelet-client-key admin.pem \
---kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname \
-                 --audit-policy-file audit.yaml --audit-log-path audit.log"
+                 --kubelet-client-certificate admin.pem --kubelet-client-key admin.pem \
+                 --audit-policy-file audit.yaml --audit-log-path audit.log {flags}"
             ),
         );
         for path in [
@@ -188,12 +195,16 @@ default={peer}"
 
     /// The verbs of the calls that `user` has made to the certificates API.
     pub fn certificate_calls(&self, user: &str) -> Vec<String> {
+        let calls = self.calls(user).into_iter();
+        let calls = calls.filter(|call| call["objectRef"]["apiGroup"] == "certificates.k8s.io");
+        calls.map(|call| text(&call["verb"])).collect()
+    }
+
+    /// The audit records of the calls that a node or a ServiceAccount has made.
+    pub fn calls(&self, user: &str) -> Vec<Value> {
         let log = fs::read_to_string(self.dir().join("audit.log")).unwrap();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        events
-            .filter(|event| event["user"]["username"] == user)
-            .map(|event| text(&event["verb"]))
-            .collect()
+        events.filter(|event| event["user"]["username"] == user).collect()
     }
 }
 
@@ -269,10 +280,12 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
+const KUBELET_FLAGS: &str = "--kubelet-certificate-authority ca.crt \
+    --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname";
 const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [ResponseStarted, ResponseComplete]
 rules:
-- {level: Metadata, userGroups: ['system:nodes'], resources: [{group: certificates.k8s.io}]}
+- {level: Metadata, userGroups: ['system:nodes', 'system:serviceaccounts']}
 ";

@@ -1,0 +1,282 @@
+//! The policy, against the honest and dishonest requests in `fixtures/approver`.
+
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::ByteString;
+use rcgen::{BasicConstraints, CustomExtension, DnType, ExtendedKeyUsagePurpose, IsCa, SanType};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::policy::Protected;
+use super::*;
+use crate::certificate::samples::name;
+use crate::certificate::{pem, request_params};
+use crate::node::NodeAddress;
+use crate::{Name, Template, text};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Case {
+    name: String,
+    /// The requester. By default, node-1.
+    node: Option<String>,
+    asks: Vec<String>,
+    /// What its status lists. By default, all that it asks for.
+    status: Option<Vec<String>>,
+    /// What the approver sees of the Nodes, in order: one Node is a watch event, and more are a
+    /// list.
+    history: Vec<Vec<Sighting>>,
+    flags: String,
+    spec: Map<String, Value>,
+    twist: String,
+    unreadable: bool,
+    expect: String,
+    says: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Sighting {
+    name: String,
+    has: Vec<String>,
+    uid: String,
+    control_plane: bool,
+    deleting: bool,
+    down_minutes: Option<u64>,
+}
+
+#[test]
+fn requests_get_their_verdicts() {
+    let cases =
+        serde_json::from_str::<Vec<Case>>(include_str!("../../../fixtures/approver/requests.json"))
+            .unwrap();
+    for mut case in cases {
+        let verdict = judge(&case);
+        assert_eq!(verdict.reason.as_str(), case.expect, "{}: {verdict}", case.name);
+        assert!(verdict.sentence.contains(&case.says), "{}: {verdict}", case.name);
+        // A flag that a verdict names has to be enough.
+        if let Some((advice, _)) = verdict.sentence.split_once(" would allow") {
+            case.flags += &advice[advice.rfind(" --").unwrap()..].replace('\'', "");
+            assert_eq!(judge(&case).decision(), Decision::Approve, "{}: {}", case.name, case.flags);
+        }
+    }
+}
+
+#[test]
+fn ordinary_nodes_are_approved_with_no_flags() {
+    #[derive(Deserialize)]
+    struct Cloud {
+        name: String,
+        node: String,
+        addresses: Vec<NodeAddress>,
+    }
+    for cloud in
+        serde_json::from_str::<Vec<Cloud>>(include_str!("../../../fixtures/approver/clouds.json"))
+            .unwrap()
+    {
+        let asks = Template::new(&cloud.addresses).names().iter().map(Name::to_string).collect();
+        let verdict = judge(&Case { node: Some(cloud.node), asks, ..Case::default() });
+        assert_eq!(verdict.decision(), Decision::Approve, "{}: {verdict}", cloud.name);
+    }
+}
+
+#[test]
+fn a_list_that_failed_halfway_gives_nobody_a_head_start() {
+    let holder = |name: &str| {
+        node(&Sighting {
+            name: name.into(),
+            has: vec!["IP:192.0.2.1".into()],
+            ..Sighting::default()
+        })
+    };
+    let mut fleet = Fleet::new(None);
+    for page in [&["liar"][..], &["liar", "node-1"]] {
+        fleet.begin_list();
+        page.iter().for_each(|name| _ = fleet.apply(&holder(name), now()));
+    }
+    fleet.end_list();
+    assert_eq!(
+        fleet.rival("liar", &name("IP:192.0.2.1"), now()),
+        Some(fleet::Rival::Tied("node-1"))
+    );
+}
+
+#[test]
+fn a_mangled_request_is_a_verdict_and_never_a_panic() {
+    let der = request_der("node-1", &[name("IP:192.0.2.1"), name("DNS:node-1")], "");
+    let mut rng = fastrand::Rng::with_seed(1);
+    for round in 0..2000 {
+        let mut mangled = der.clone();
+        match round % 2 {
+            0 => mangled.truncate(rng.usize(..der.len())),
+            _ => mangled[rng.usize(..der.len())] ^= rng.u8(1..),
+        }
+        let examined =
+            NodeRequest::examine(&spec("node-1", pem::encode(pem::REQUEST, &mangled), &Map::new()));
+        // The few bytes outside the signature can change, but never what is asked for.
+        if let Ok(node_request) = examined.as_ref().map_err(Verdict::decision) {
+            let is_intact = *node_request.names == [name("IP:192.0.2.1"), name("DNS:node-1")];
+            assert!(is_intact || !node_request.is_verified, "round {round}: {node_request:?}");
+        }
+    }
+}
+
+fn now() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_hours(480_000)
+}
+
+fn judge(case: &Case) -> Verdict {
+    let requester = case.node.as_deref().unwrap_or("node-1");
+    let policy = policy_flags::policy_from_flags(&case.flags);
+    let has = case.status.clone().unwrap_or_else(|| case.asks.clone());
+    let alone = [vec![Sighting { name: requester.into(), has, ..Sighting::default() }]];
+    let mut fleet = Fleet::new(policy.stale_node_after);
+    for sightings in if case.history.is_empty() { &alone[..] } else { &case.history } {
+        let is_list = sightings.len() > 1;
+        is_list.then(|| fleet.begin_list());
+        sightings.iter().for_each(|sighting| _ = fleet.apply(&node(sighting), now()));
+        is_list.then(|| fleet.end_list());
+    }
+    let protected = Protected {
+        services: ["10.96.0.0/24".parse().unwrap()].into(),
+        api_server: [name("IP:198.51.100.1"), name("DNS:node-1.api.example")].into(),
+        absent: Vec::new(),
+    };
+    let protected = if case.unreadable { Err("403".to_owned()) } else { Ok(protected) };
+
+    let names = case.asks.iter().map(|text| name(text)).collect::<Vec<_>>();
+    let request = pem::encode(pem::REQUEST, &request_der(requester, &names, &case.twist));
+    let greedy =
+        || pem::encode(pem::REQUEST, &request_der(requester, &[name("DNS:kubernetes")], ""));
+    let request = match case.twist.as_str() {
+        "two blocks" => request + &greedy(),
+        "CRLF" => request.replace('\n', "\r\n"),
+        // Go takes the first line for a header, and reads only the second request.
+        "one request in a header" => {
+            let (begin, honest) = request.split_once('\n').unwrap();
+            format!(
+                "{begin}\n{}: x\n{}",
+                honest.replace('\n', "\r"),
+                greedy().split_once('\n').unwrap().1
+            )
+        }
+        _ => request,
+    };
+    match NodeRequest::examine(&spec(requester, request, &case.spec)) {
+        Ok(node_request) => policy.judge(&node_request, &fleet, &protected, now()),
+        Err(verdict) => verdict,
+    }
+}
+
+fn spec(
+    requester: &str,
+    request: String,
+    overrides: &Map<String, Value>,
+) -> crate::cli::approver::objects::RequestSpec {
+    let mut spec = json!({
+        "request": ByteString(request.into()),
+        "username": format!("system:node:{requester}"),
+        "groups": ["system:nodes", "system:authenticated"],
+        "usages": ["digital signature", "server auth"],
+    });
+    spec.as_object_mut().unwrap().extend(overrides.clone());
+    serde_json::from_value(spec).unwrap()
+}
+
+fn node(sighting: &Sighting) -> crate::cli::approver::objects::Node {
+    let addresses = sighting.has.iter().map(|name| match name.split_once(':').unwrap() {
+        ("IP", ip) => json!({ "type": "InternalIP", "address": ip }),
+        (_, dns) => json!({ "type": "InternalDNS", "address": dns }),
+    });
+    let down = sighting.down_minutes.map(|minutes| {
+        let since = text::time(now() - Duration::from_mins(minutes));
+        [json!({ "type": "Ready", "status": "Unknown", "lastTransitionTime": since })]
+    });
+    let node = json!({
+        "metadata": {
+            "name": sighting.name,
+            "uid": sighting.uid,
+            "deletionTimestamp": sighting.deleting.then(|| text::time(now())),
+            "labels": sighting.control_plane.then(|| json!({ "node-role.kubernetes.io/control-plane": "" })),
+        },
+        "status": { "addresses": addresses.collect::<Vec<_>>(), "conditions": down },
+    });
+    serde_json::from_value(node).unwrap()
+}
+
+fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
+    let mut params = request_params(node, names).unwrap();
+    // rcgen keeps one value for each type, and takes a type given by its number for another.
+    let mut repeat = |oid: u64, value| {
+        params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, oid]), value)
+    };
+    match twist {
+        ""
+        | "two blocks"
+        | "CRLF"
+        | "one request in a header"
+        | "broken signature"
+        | "RSA 1024" => {}
+        "a name behind an empty set" => {
+            // The next step turns this attribute's 14 bytes into seven empty sets.
+            repeat(7, "HHH");
+            params
+                .distinguished_name
+                .push(DnType::CustomDnType(vec![2, 5, 4, 3]), "system:node:node-10");
+        }
+        "second organization" => repeat(10, "system:masters"),
+        "second common name" => repeat(3, "system:node:node-10"),
+        "client extension" => params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth),
+        "CA" => params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained),
+        "e-mail" => {
+            params.subject_alt_names.push(SanType::Rfc822Name("a@example.com".try_into().unwrap()))
+        }
+        "URI" => {
+            params.subject_alt_names.push(SanType::URI("spiffe://example".try_into().unwrap()))
+        }
+        "second extension" => {
+            let names = [&[0x30, 12, 0x82, 10][..], b"kubernetes"].concat();
+            params
+                .custom_extensions
+                .push(CustomExtension::from_oid_content(&[2, 5, 29, 17], names));
+        }
+        "2000 more names" => {
+            let more =
+                (0..2000u16).map(|n| SanType::IpAddress([0x2001, 0xdb8, 0, 0, 0, 0, 0, n].into()));
+            params.subject_alt_names.extend(more);
+        }
+        other => panic!("unknown twist {other}"),
+    }
+    let request = match twist {
+        "RSA 1024" => params.serialize_request(&SmallRsaKey),
+        _ => params.serialize_request(&rcgen::KeyPair::generate().unwrap()),
+    };
+    let mut der = request.unwrap().der().to_vec();
+    if twist == "a name behind an empty set" {
+        let end = der.windows(3).position(|bytes| bytes == b"HHH").unwrap() + 3;
+        der[end - 14..end].copy_from_slice(&[0x31, 0].repeat(7));
+    }
+    *der.last_mut().unwrap() ^= u8::from(twist == "broken signature");
+    der
+}
+
+/// A 1024-bit modulus, which neither back end will generate. It is refused before its signature is.
+struct SmallRsaKey;
+
+impl rcgen::PublicKeyData for SmallRsaKey {
+    fn der_bytes(&self) -> &[u8] {
+        [&[0x30, 0x81, 0x89, 0x02, 0x81, 0x81, 0][..], &[0xc5; 128], &[0x02, 3, 1, 0, 1]]
+            .concat()
+            .leak()
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &rcgen::PKCS_RSA_SHA256
+    }
+}
+
+impl rcgen::SigningKey for SmallRsaKey {
+    fn sign(&self, _: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        Ok(vec![1; 128])
+    }
+}

@@ -1,0 +1,83 @@
+//! What the policy says about a request, and why.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Decision {
+    Approve,
+    /// The request can never become right.
+    Deny,
+    /// The Node may catch up, or a flag could allow it.
+    Wait,
+}
+
+impl Decision {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Approve => "approve",
+            Self::Deny => "deny",
+            Self::Wait => "wait",
+        }
+    }
+}
+
+macro_rules! verdict_reasons {
+    ($($decision:ident: $($name:ident),+;)+) => {
+        /// The reason for a verdict. Each belongs to one decision.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum VerdictReason {
+            $($($name,)+)+
+        }
+
+        impl VerdictReason {
+            pub(crate) const ALL: &[Self] = &[$($(Self::$name,)+)+];
+
+            pub(crate) fn as_str(self) -> &'static str {
+                match self {
+                    $($(Self::$name => stringify!($name),)+)+
+                }
+            }
+
+            pub(crate) fn decision(self) -> Decision {
+                match self {
+                    $($(Self::$name)|+ => Decision::$decision,)+
+                }
+            }
+        }
+    };
+}
+
+verdict_reasons! {
+    Approve: OwnedByNode;
+    Deny: MalformedRequest, NotANode, WrongSubject, BadSignature, WeakKey, WrongUsages, AsksForCA,
+        ForbiddenNameType, MalformedName, ProtectedName, DeniedByFlag;
+    Wait: UnsupportedSignature, LifetimeTooLong, WaitingForIP, NodeNotFound, NotInNodeStatus,
+        ClaimedByAnotherNode, LocalAddress, ControlPlaneAddress, OutsideAllowedRanges, NameNotAllowed,
+        ClusterUnreadable;
+}
+
+impl VerdictReason {
+    pub(super) fn because(self, sentence: impl fmt::Display) -> Verdict {
+        let sentence = crate::text::printable(&sentence.to_string());
+        Verdict { reason: self, sentence }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub(crate) reason: VerdictReason,
+    /// Safe to print.
+    pub(crate) sentence: String,
+}
+
+impl Verdict {
+    pub(crate) fn decision(&self) -> Decision {
+        self.reason.decision()
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason.as_str(), self.sentence)
+    }
+}

@@ -1,0 +1,88 @@
+//! The flags and the output of each command.
+
+mod approve;
+mod check;
+mod check_output;
+mod run;
+mod status;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, Subcommand};
+
+use super::{Cli, flags, output, sidecar};
+use crate::Error;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    Run(run::Run),
+    Approve(approve::Approve),
+    Check(check::Check),
+    Status(status::Show),
+    /// Stop the host's kubelet so that its supervisor restarts it
+    ///
+    /// It is meant for `run --on-change` in an image with no shell. It needs root and the host's
+    /// PID namespace, and a supervisor that is process 1 and restarts the kubelet when it exits.
+    RestartKubelet {
+        /// How long to wait for the new kubelet
+        #[arg(long, value_name = "DURATION", default_value = "45s", value_parser = flags::duration)]
+        timeout: Duration,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, or that of one command
+    Man {
+        /// The command
+        #[arg(value_parser = ["run", "approve", "check", "status", "restart-kubelet"])]
+        command: Option<String>,
+    },
+}
+
+impl Command {
+    /// A wrong call that no single flag shows.
+    pub(super) fn objection(&self) -> Option<&'static str> {
+        match self {
+            Self::Run(run) => run.objection(),
+            _ => None,
+        }
+    }
+
+    /// Whether it runs until it is stopped, so that SIGTERM is its normal end.
+    pub(super) fn is_long_running(&self) -> bool {
+        match self {
+            Self::Run(run) => !run.once,
+            Self::Approve(approve) => !approve.once,
+            _ => false,
+        }
+    }
+
+    pub(super) async fn run(self) -> Result<ExitCode, Error> {
+        let mut bytes = Vec::new();
+        match self {
+            Self::Run(run) => return Box::pin(run.run()).await,
+            Self::Approve(approve) => return Box::pin(approve.run()).await,
+            Self::Check(check) => return Box::pin(check.run()).await,
+            Self::Status(status) => return Box::pin(status.run()).await,
+            Self::RestartKubelet { timeout } => {
+                let (old, new) = sidecar::restart_kubelet(timeout).await?;
+                tracing::info!("the kubelet was process {old}, and is now {new}");
+            }
+            Self::Completions { shell } => {
+                clap_complete::generate(shell, &mut Cli::command(), "kubelet-certs", &mut bytes);
+            }
+            Self::Man { command } => {
+                let mut page = Cli::command().disable_help_subcommand(true);
+                page.build();
+                let page =
+                    command.and_then(|name| page.find_subcommand(name).cloned()).unwrap_or(page);
+                clap_mangen::Man::new(page).render(&mut bytes).map_err(Error::invalid)?;
+            }
+        }
+        output::print(&String::from_utf8_lossy(&bytes))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,274 @@
+//! `kubelet-certs run`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use clap::{ArgGroup, Args};
+use prometheus::Registry;
+use tokio::signal::unix::SignalKind;
+use tokio::sync::watch;
+
+use crate::cli::flags::{self, GateFlags};
+use crate::cli::sidecar::systemd;
+use crate::cli::sidecar::{self, KubeletCondition, Sidecar, SidecarSettings};
+use crate::cli::{http, listen, output};
+use crate::cluster::Source;
+use crate::manager::Built;
+use crate::node::{self, AddressSettings, Host, NodeIps};
+use crate::store::{Access, names};
+use crate::{
+    Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, clock, crypto, text,
+};
+
+/// Get this node's serving certificate, and keep it renewed
+///
+/// It follows the Node's addresses, waits until there is an IP, asks certificates.k8s.io, and
+/// stores the answer as kubelet-server-current.pem. SIGUSR1 renews now.
+#[derive(Args)]
+#[command(after_help = EXAMPLES, group(ArgGroup::new("self_addressed").args(["standalone", "placeholder"])))]
+pub(crate) struct Run {
+    /// The node's own credentials, which are waited for [default: $KUBECONFIG, else
+    /// /etc/kubernetes/kubelet.conf]
+    #[arg(long, value_name = "FILE", conflicts_with = "standalone")]
+    kubeconfig: Option<PathBuf>,
+    /// The Node's name [default: from the client certificate, else the host name]
+    #[arg(long, visible_alias = "hostname-override", value_name = "NAME", value_parser = node::node_name)]
+    node_name: Option<String>,
+    /// The certificate folder, which is created if it is missing
+    #[arg(long, value_name = "DIR", default_value = flags::CERT_DIR)]
+    cert_dir: PathBuf,
+    #[command(flatten)]
+    gates: GateFlags,
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "HOST:PORT", value_parser = flags::host_and_port)]
+    metrics_addr: Option<(String, u16)>,
+    /// Exit once a certificate that needs no renewal is stored
+    #[arg(long)]
+    pub(super) once: bool,
+    /// With --once, give up after this long and say why
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration, requires = "once")]
+    timeout: Option<Duration>,
+    /// The lifetime to ask for, at least 10m in a cluster [default: the signer decides]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    lifetime: Option<Duration>,
+    /// The type of new keys: ecdsa-p256 or ecdsa-p384
+    #[arg(long, value_name = "TYPE", default_value = "ecdsa-p256")]
+    key_type: KeyType,
+    /// Take only answers that chain to these CAs, and renew a certificate that no longer does
+    #[arg(long, value_name = "FILE", conflicts_with = "standalone")]
+    signer_ca: Option<PathBuf>,
+    /// Also wait until the Node's cloud-provider "uninitialized" taint is gone
+    #[arg(long, conflicts_with = "standalone")]
+    wait_for_cloud_provider: bool,
+
+    /// Use no cluster: a CA in the folder signs, and clients trust its ca.crt
+    #[arg(long, help_heading = "With no cluster")]
+    standalone: bool,
+    /// The IP, or one of each family, for --standalone or --placeholder [default: detected]
+    #[arg(
+        long,
+        value_name = "IP[,IP]",
+        requires = "self_addressed",
+        help_heading = "With no cluster"
+    )]
+    node_ip: Option<NodeIps>,
+
+    /// With no pair stored, write a self-signed one at once so that the kubelet can start
+    #[arg(long, help_heading = SIDECAR)]
+    placeholder: bool,
+    /// Run this, with no shell, after a new certificate is stored; $KUBELET_CERTS_FILE is its path
+    #[arg(long, value_name = "COMMAND", help_heading = SIDECAR)]
+    on_change: Option<sidecar::Command>,
+    /// Gather changes that are not urgent into one run of the command this often
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    #[arg(help_heading = SIDECAR)]
+    on_change_min_interval: Duration,
+    /// Kill the command after this long
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = flags::duration)]
+    #[arg(help_heading = SIDECAR)]
+    on_change_timeout: Duration,
+    /// Dial the kubelet here, and report when it does not serve the stored certificate
+    #[arg(long, value_name = "HOST:PORT", value_parser = flags::host_and_port)]
+    #[arg(help_heading = SIDECAR)]
+    kubelet_addr: Option<(String, u16)>,
+    /// Also write kubelet-server-cert.pem and kubelet-server-key.pem
+    #[arg(long, help_heading = SIDECAR)]
+    split_files: bool,
+    /// Let this group, by name or number, read the separate key file
+    #[arg(long, value_name = "GROUP", value_parser = flags::group, requires = "split_files")]
+    #[arg(help_heading = SIDECAR)]
+    key_group: Option<u32>,
+}
+
+const SIDECAR: &str = "Beside a stock kubelet";
+const EXAMPLES: &str = "\
+Examples:
+  With no cluster and no root:
+    kubelet-certs run --standalone --once --cert-dir ./pki
+  On a node, with its own credentials:
+    kubelet-certs run --kubeconfig /etc/kubernetes/kubelet.conf --metrics-addr 127.0.0.1:9810
+  Beside a stock kubelet, from its first boot:
+    kubelet-certs run --placeholder --kubelet-addr 127.0.0.1:10250 \\
+      --on-change 'systemctl try-restart kubelet'";
+
+impl Run {
+    /// A wrong call that no single flag shows.
+    pub(crate) fn objection(&self) -> Option<&'static str> {
+        let (shortest, objection) = match self.standalone {
+            true => (Duration::from_secs(1), "--lifetime is under 1s; give at least that"),
+            false => (
+                Duration::from_mins(10),
+                "--lifetime is under the API server's floor of 10m; give at least that",
+            ),
+        };
+        self.lifetime.filter(|lifetime| *lifetime < shortest).map(|_| objection)
+    }
+
+    pub(crate) async fn run(self) -> Result<ExitCode, Error> {
+        let mut renewals = listen(SignalKind::user_defined1())?;
+        let listener = http::bind(self.metrics_addr.as_ref()).await?;
+        let registry = Registry::new();
+        let Built { manager, task, folder } = self.build(&Metrics::register(&registry)?)?;
+        let settings = SidecarSettings {
+            command: self.on_change.clone(),
+            command_timeout: self.on_change_timeout,
+            min_interval: self.on_change_min_interval,
+            kubelet: self.kubelet_addr.clone().map(|(host, port)| {
+                (if host.is_empty() { "localhost".into() } else { host }, port)
+            }),
+        };
+        let sidecar =
+            Sidecar::new(settings, manager.clone(), folder, &self.cert_dir, &registry).await?;
+        let (watched, kubelet) = (manager.clone(), sidecar.kubelet_condition());
+        http::serve(listener, registry, move || readiness(&watched.status(), &kubelet));
+
+        let work = async {
+            match self.once {
+                true => self.finish(&manager, sidecar).await,
+                false => sidecar.run().await,
+            }
+        };
+        let signals = async {
+            while renewals.recv().await.is_some() {
+                tracing::info!("renewing on SIGUSR1");
+                manager.renew_now();
+            }
+        };
+        let notify = async {
+            // The kubelet exits unless the file exists.
+            let file = self.cert_dir.join(names::CURRENT);
+            let exists = |it: &Status| it.is_on_disk && file.exists();
+            if manager.wait_for(exists).await.is_ok() {
+                systemd::notify_ready();
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = async { tokio::join!(biased; task, signals, notify) } => Ok(ExitCode::FAILURE),
+            done = work => done.map(|()| ExitCode::SUCCESS),
+        }
+    }
+
+    fn build(&self, metrics: &Metrics) -> Result<Built, Error> {
+        let node_ips = self.node_ip.clone().unwrap_or_default();
+        if self.standalone {
+            let name = self.node_name.as_deref();
+            let host =
+                if node_ips.fixed().is_empty() { Host::detect(name) } else { Host::without_dns() }?;
+            let settings = AddressSettings {
+                hostname_override: self.node_name.clone(),
+                node_ips,
+                ..Default::default()
+            };
+            let name = settings
+                .node_name(&host)
+                .map_err(|error| error.about("set --node-name, as the host name will not do"))?;
+            let (_, addresses) = watch::channel(settings.addresses_or_loopback(&host)?);
+            return self.builder(Some(name), metrics)?.open()?.standalone(addresses);
+        }
+        let source = flags::kubeconfig(self.kubeconfig.clone(), None);
+        let source = source.unwrap_or_else(|| Source::file("/etc/kubernetes/kubelet.conf".into()));
+        let mut opened =
+            self.builder(self.node_name.clone(), metrics)?.open_for_cluster(&source)?;
+        if self.placeholder {
+            let named = || Some(source.load(&crypto::provider()).ok()?.node_name()?.to_owned());
+            let name = self.node_name.clone().or_else(named);
+            sidecar::ensure_placeholder(&mut opened, name.as_deref(), &node_ips)?;
+        }
+        Ok(opened.for_cluster(source))
+    }
+
+    fn builder(&self, node_name: Option<String>, metrics: &Metrics) -> Result<Builder, Error> {
+        let mut builder = Builder::new(node_name)
+            .cert_dir(&self.cert_dir)
+            .feature_gates(self.gates.gates()?)
+            .key_type(self.key_type)
+            .wait_for_cloud_provider(self.wait_for_cloud_provider)
+            .metrics(metrics);
+        if let Some(lifetime) = self.lifetime {
+            builder = builder.lifetime(lifetime);
+        }
+        if let Some(path) = &self.signer_ca {
+            builder = builder.signer_ca(path);
+        }
+        builder.split_files =
+            self.split_files.then(|| self.key_group.map_or(Access::Owner, Access::Group));
+        Ok(builder)
+    }
+
+    /// `--once`.
+    async fn finish(&self, manager: &Manager, sidecar: Sidecar) -> Result<(), Error> {
+        let is_done = |it: &Status| it.is_fresh && it.is_on_disk;
+        let done = manager.wait_for(|it| is_done(it) && it.has_read_node);
+        let status = match tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), done).await {
+            Ok(status) => status?,
+            Err(_) => match manager.status() {
+                status if is_done(&status) && status.reason() == Reason::ApiUnreachable => {
+                    tracing::warn!(
+                        "the certificate is not due, but the Node's addresses could not be checked"
+                    );
+                    status
+                }
+                status => {
+                    return Err(Error::new(
+                        ErrorKind::Io,
+                        format!("timed out: {}", status.with_advice()),
+                    ));
+                }
+            },
+        };
+        sidecar.finish(&status).await?;
+
+        let path = |name| text::printable(&self.cert_dir.join(name).to_string_lossy());
+        let when = |time| text::moment(time, SystemTime::now());
+        let fields = [
+            ("Certificate", Some(path(names::CURRENT))),
+            ("CA", self.standalone.then(|| path(names::CA))),
+            ("Covers", status.certificate().map(|it| text::list(it.names()))),
+            ("Expires", status.certificate().map(|it| when(it.not_after()))),
+            ("Renews", status.renew_at().map(when)),
+        ];
+        output::print(&output::fields(
+            fields.into_iter().filter_map(|(label, value)| Some((label, value?))),
+        ))
+    }
+}
+
+/// Ready once a valid certificate is stored. Whatever else is wrong is listed either way.
+fn readiness(status: &Status, kubelet: &KubeletCondition) -> (bool, String) {
+    let is_troubled = status.is_ready() && status.reason() != Reason::Ready;
+    let lines = [
+        is_troubled.then(|| "Ready: a valid certificate is stored".to_owned()),
+        Some(status.to_string()),
+        status.request.as_ref().map(|request| {
+            format!(
+                "The request's age is {}.",
+                text::span(clock::between(request.since, SystemTime::now()))
+            )
+        }),
+        status.approve_command(),
+        kubelet.trouble().map(|trouble| trouble.to_string()),
+    ];
+    (status.is_ready(), lines.into_iter().flatten().map(|line| line + "\n").collect())
+}
