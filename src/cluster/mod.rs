@@ -19,4 +19,4 @@ pub(crate) use own_node::OwnNode;
 pub(crate) use signer::CsrSigner;
 pub(crate) use transport::host;
 pub(crate) use unverified::AnyCertificate;
-pub(crate) use watch::{Change, Selection};
+pub(crate) use watch::{Change, Selection, Versioned};

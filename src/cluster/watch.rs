@@ -24,6 +24,12 @@ pub(crate) struct Selection<T> {
     object: PhantomData<fn() -> T>,
 }
 
+/// An object that can be watched. A watch that is opened again goes on from the last version.
+pub(crate) trait Versioned {
+    /// Its `metadata.resourceVersion`.
+    fn resource_version(&self) -> &str;
+}
+
 /// What a watch reports.
 pub(crate) enum Change<T> {
     Applied(T),
