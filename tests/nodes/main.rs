@@ -1,0 +1,6 @@
+//! What we ship, on real kubeadm nodes. Run it with `scripts/e2e-nodes`.
+//!
+//! A cluster takes half a minute to build, so each test takes one through several named stages.
+
+mod harness;
+mod sidecar;
