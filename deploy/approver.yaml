@@ -147,6 +147,11 @@ spec:
           key: node-role.kubernetes.io/control-plane
           operator: Exists
         - effect: NoSchedule
+          key: node-role.kubernetes.io/controlplane
+          operator: Exists
+        - key: node-role.kubernetes.io/etcd
+          operator: Exists
+        - effect: NoSchedule
           key: node.cloudprovider.kubernetes.io/uninitialized
           operator: Exists
         - effect: NoSchedule
@@ -161,9 +166,23 @@ spec:
               preference:
                 matchExpressions:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/controlplane, operator: In, values: ["true"]}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: kubelet-certs
+              app.kubernetes.io/instance: kubelet-certs
+              app.kubernetes.io/component: approver
+        # A node that lacks this label gets no score for spreading. Without that, an empty worker
+        # would outscore the control-plane node that has the first replica.
+        - maxSkew: 1
+          topologyKey: node-role.kubernetes.io/control-plane
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:

@@ -20,11 +20,28 @@ approver:
     host: ""
     port: 6443
   metricsPort: 9811
-  # A node that runs the approver can read its token. Where the cluster has control-plane nodes,
-  # require them: {node-role.kubernetes.io/control-plane: ""}.
+  # Evidence of which node owns which address. With either kind, a Node's own word is not enough.
+  inventory:
+    # Such as [{name: node-a, addresses: [192.0.2.10, a.example.com]}].
+    nodes: []
+    # Or else a ConfigMap of yours in the release's namespace, with the key inventory.yaml.
+    configMap: ""
+  clusterApi:
+    # The namespace and the name of the Cluster object.
+    namespace: ""
+    cluster: ""
+    # If the Machines are in another cluster, a Secret with its kubeconfig under the key kubeconfig.
+    kubeconfigSecret: ""
+  # A node that runs the approver can read its token. With "auto", the pods require a control-plane
+  # node if Helm sees one in the cluster and nodeSelector is empty, and otherwise prefer one.
+  # `helm template` sees no cluster. The other values are true and false.
+  controlPlaneOnly: auto
   nodeSelector: {}
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    # RKE1's.
+    - {key: node-role.kubernetes.io/controlplane, operator: Exists, effect: NoSchedule}
+    - {key: node-role.kubernetes.io/etcd, operator: Exists}
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
     - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
     # Also its NoExecute effect: with no pod network, no node becomes Ready.

@@ -1,28 +1,26 @@
 //! Approves exactly what a node owns. `docs/approver.md` has the policy and its threat model.
 //!
-//! `node_request`, `fleet`, `policy` and `pattern` decide, and do no I/O.
+//! Three parts decide. They take plain values, and do no I/O:
+//!
+//! - `snapshot` is what is known of the cluster, with the evidence of who owns which address;
+//! - `policy` judges one request against a snapshot;
+//! - `controller` says when to judge, write and report.
+//!
+//! `sources` reads the API and the inventory into such values, and `driver` carries out what the
+//! controller asks for.
 
+mod bounded;
 mod controller;
-mod fleet;
+mod driver;
 mod metrics;
-mod node_request;
 pub(crate) mod objects;
-mod parsed_request;
-mod pattern;
 mod policy;
 mod policy_flags;
-mod protected;
-mod queue;
-#[cfg(test)]
-mod tests;
-mod verdict;
+mod snapshot;
+mod sources;
 
-pub(crate) use controller::{Controller, Outcome};
-pub(crate) use fleet::Fleet;
-pub(crate) use node_request::NodeRequest;
-pub(crate) use parsed_request::ParsedRequest;
-pub(crate) use pattern::Pattern;
-pub(crate) use policy::Policy;
+pub(crate) use controller::{Mode, Outcome};
+pub(crate) use driver::Approver;
+pub(crate) use policy::{Decision, ParsedRequest, Policy};
 pub(crate) use policy_flags::PolicyFlags;
-pub(crate) use protected::read_protected;
-pub(crate) use verdict::{Decision, Verdict};
+pub(crate) use sources::read_snapshot;

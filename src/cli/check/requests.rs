@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use crate::cli::approver::objects::{NODES, Node, Phase, Request};
-use crate::cli::approver::{Decision, Fleet, NodeRequest, ParsedRequest, Policy, read_protected};
-use crate::cluster::{Api, ApiError, Selection};
+use crate::cli::approver::objects::{Phase, Request};
+use crate::cli::approver::{Decision, ParsedRequest, Policy, read_snapshot};
+use crate::cluster::{Api, ApiError};
 use crate::{Certificate, Name, files, node, text};
 
 /// A node's newest serving request.
@@ -35,44 +35,27 @@ pub(super) async fn newest_requests(
     api: &Api,
     policy: &Policy,
 ) -> Result<HashMap<String, NewestRequest>, ApiError> {
-    // Creation times have whole seconds. Within one, the request that is still open is the
-    // later.
-    let age = |it: &Request| {
-        let version = it.metadata.resource_version.parse::<u64>().ok();
-        // Anybody may file for a node, and must not hide the node's own request that way.
-        let is_own = it.spec.username.starts_with(node::USER_PREFIX);
-        (
-            is_own,
-            it.metadata.creation_timestamp,
-            !matches!(it.phase(), Phase::Denied(_) | Phase::Failed(_)),
-            version,
-        )
-    };
+    // Only one request is kept for each node, and only that one is parsed, however many it files.
     let mut newest = HashMap::<String, Request>::new();
     let keep_newest = |request: Request| {
         if let Some(node) = subject_node(&request)
-            && newest.get(&node).is_none_or(|kept| age(kept) <= age(&request))
+            && newest.get(&node).is_none_or(|kept| precedence(kept) <= precedence(&request))
         {
             newest.insert(node, request);
         }
     };
     Request::serving().list(api, keep_newest).await?;
 
-    let (now, mut fleet) = (SystemTime::now(), Fleet::new(policy.stale_node_after));
-    let mut protected = Err(String::new());
-    if newest.values().any(|request| request.phase() == Phase::Pending) {
-        fleet.begin_list();
-        let rest =
-            Selection::<Node>::new(NODES).list(api, |node| _ = fleet.apply(&node, now)).await;
-        protected = rest.and(read_protected(api).await).map_err(|error| error.to_string());
-    }
-    let describe = |(node, request): (String, Request)| {
+    let mut snapshot = None;
+    let mut described = HashMap::new();
+    for (node, request) in newest {
         let state = match request.phase() {
             Phase::Pending => {
-                let verdict = match NodeRequest::examine(&request.spec) {
-                    Ok(asked) => policy.judge(&asked, &fleet, &protected, now),
-                    Err(verdict) => verdict,
+                let snapshot = match &mut snapshot {
+                    Some(snapshot) => snapshot,
+                    unread => unread.insert(read_snapshot(api, policy).await),
                 };
+                let verdict = policy.judge(&request.examine(), snapshot, SystemTime::now());
                 let is_approved = verdict.decision() == Decision::Approve;
                 RequestState::Pending { objection: (!is_approved).then(|| verdict.to_string()) }
             }
@@ -83,23 +66,35 @@ pub(super) async fn newest_requests(
                 RequestState::Issued(Certificate::from_pem(&files::decode(&pem)).ok())
             }
         };
-        let names =
-            ParsedRequest::from_pem(&request.spec.request.0).map(|it| it.names).unwrap_or_default();
-        let (name, created) =
-            (text::printable(&request.metadata.name), request.metadata.creation_timestamp);
-        (node, NewestRequest { name, names, created, state })
-    };
-    Ok(newest.into_iter().map(describe).collect())
+        let newest = NewestRequest {
+            name: text::printable(&request.metadata.name),
+            names: parse(&request).map(|parsed| parsed.names).unwrap_or_default(),
+            created: request.metadata.creation_timestamp,
+            state,
+        };
+        described.insert(node, newest);
+    }
+    Ok(described)
+}
+
+/// Of two requests for one node, the one with the greater value is shown.
+fn precedence(request: &Request) -> impl Ord + use<> {
+    // Anybody may file for a node, and must not hide the node's own request that way.
+    let is_own = request.spec.username.starts_with(node::USER_PREFIX);
+    // Creation times have whole seconds. Within one, the request that is still open is the later.
+    let is_open = !matches!(request.phase(), Phase::Denied(_) | Phase::Failed(_));
+    let version = request.metadata.resource_version.parse::<u64>().ok();
+    (is_own, request.metadata.creation_timestamp, is_open, version)
 }
 
 /// The node that filed a request, or else the one that it was filed for.
 fn subject_node(request: &Request) -> Option<String> {
     match request.spec.username.strip_prefix(node::USER_PREFIX) {
         Some(name) => Some(name.to_owned()),
-        None => ParsedRequest::from_pem(&request.spec.request.0)
-            .ok()?
-            .subject
-            .node_name()
-            .map(str::to_owned),
+        None => parse(request)?.subject.node_name().map(str::to_owned),
     }
+}
+
+fn parse(request: &Request) -> Option<ParsedRequest> {
+    ParsedRequest::from_pem(request.pem()?).ok()
 }

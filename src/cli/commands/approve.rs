@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use prometheus::Registry;
 
-use crate::cli::approver::{Controller, Decision, Outcome, PolicyFlags};
+use crate::cli::approver::{Approver, Decision, Mode, Outcome, PolicyFlags};
 use crate::cli::flags;
 use crate::cli::http;
 use crate::cli::output::{self, BAD, DOUBTFUL, GOOD};
@@ -44,7 +44,9 @@ Examples:
   See what it would do:
     kubelet-certs approve --once --dry-run
   Approve only the node network and one domain:
-    kubelet-certs approve --allow-cidr 10.0.0.0/16 --allow-dns '{short}.nodes.example.com'";
+    kubelet-certs approve --allow-cidr 10.0.0.0/16 --allow-dns '{short}.nodes.example.com'
+  Approve only the addresses that you have listed for each node:
+    kubelet-certs approve --inventory nodes.yaml";
 
 impl Approve {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
@@ -54,22 +56,26 @@ impl Approve {
         source.load(&provider)?;
         let listener = http::bind(self.metrics_addr.as_ref()).await?;
         let registry = Registry::new();
-        let controller = Controller::new(
-            Api::new(source, provider),
-            self.policy.policy()?,
-            self.dry_run,
-            &registry,
-        )?;
-        let trouble = controller.readiness();
-        http::serve(listener, registry, move || match trouble() {
+        let api = if self.once {
+            Api::with_retries(source, provider)
+        } else {
+            Api::new(source, provider)
+        };
+        if self.dry_run {
+            tracing::info!("this is a dry run: no verdict and no Event will be written");
+        }
+        let mode = Mode { is_dry_run: self.dry_run, is_once: self.once };
+        let approver = Approver::new(api, self.policy.policy()?, mode, &registry)?;
+        let problem = approver.readiness();
+        http::serve(listener, registry, move || match problem() {
             None => (true, "Ready\n".to_owned()),
-            Some(trouble) => (false, trouble + "\n"),
+            Some(problem) => (false, problem + "\n"),
         });
         if !self.once {
-            controller.run().await;
+            approver.run().await;
             return Ok(ExitCode::FAILURE);
         }
-        let (outcomes, done) = controller.once().await;
+        let (outcomes, done) = approver.once().await;
         if done.is_ok() || !outcomes.is_empty() {
             output::print(&table(outcomes, self.dry_run))?;
         }
@@ -83,20 +89,20 @@ fn table(mut outcomes: Vec<Outcome>, is_dry_run: bool) -> String {
         return "No serving request is pending.\n".to_owned();
     }
     outcomes.sort_by(|a, b| a.request.cmp(&b.request));
-    let row = |Outcome { request, requester, verdict, unwritten }| {
+    let row = |Outcome { request, requester, verdict, write_error }| {
         let style = match verdict.decision() {
             Decision::Approve => GOOD,
             Decision::Deny => BAD,
             Decision::Wait => DOUBTFUL,
         };
-        let remark = unwritten.map(|why| format!(" (not written: {why})")).unwrap_or_default();
+        let remark = write_error.map(|error| format!(" (not written: {})", error.cause()));
         let decision = output::paint(style, verdict.decision().as_str());
         vec![
             request,
             requester,
             decision,
             verdict.reason.as_str().to_owned(),
-            verdict.sentence + &remark,
+            verdict.message + &remark.unwrap_or_default(),
         ]
     };
     let heading =

@@ -140,8 +140,9 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
     ];
     plane.deny(&cases[3].0, "ByHand", "no");
     // No URL can hold this name, which ends the first page of 500, and it must not stop the others.
-    (0..499)
-        .for_each(|n| plane.file_as("node-a", &request_object("node-a", &format!("a-{n}"), &[IP])));
+    for n in 0..499 {
+        plane.file_as("busy", &request_object("busy", &format!("a-{n}"), &[IP]));
+    }
     assert_eq!(file(&"b".repeat(70_000), &|_| ())["kind"], "CertificateSigningRequest");
 
     let huge = |n| file(&format!("huge-{n}"), &|it| it["spec"] = huge["spec"].clone());
@@ -177,7 +178,8 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
     assert_eq!((condition(&plane.reread(&cases[0].0)), plane.events("good").len()), (None, 0));
 
     let written = approver(&plane, "--once").finish();
-    assert!(written.code == Some(0) && written.stdout.contains("not written"));
+    assert_eq!(written.code, Some(0), "{written:?}");
+    assert!(written.stderr.contains("\"system:node:busy\" has filed too many"), "{written:?}");
     for (request, expected) in &cases {
         assert_eq!(
             condition(&plane.reread(request)).as_deref(),

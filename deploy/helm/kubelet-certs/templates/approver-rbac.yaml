@@ -78,4 +78,28 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}
 {{- end }}
+{{- $clusterApi := .Values.approver.clusterApi | default dict }}
+{{- if and $clusterApi.cluster (not $clusterApi.kubeconfigSecret) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-machines
+  namespace: {{ quote $clusterApi.namespace }}
+  labels: {{- $labels | nindent 4 }}
+rules:
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-machines
+  namespace: {{ quote $clusterApi.namespace }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-machines}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+{{- end }}
 {{- end }}

@@ -3,8 +3,10 @@
 //! The signer reads the same bytes with Go's parsers. Whatever they see and we do not could be
 //! signed unjudged, so anything that two parsers might read differently is refused.
 
+use std::collections::HashSet;
+
 use base64::Engine;
-use x509_parser::asn1_rs::Any;
+use x509_parser::asn1_rs::{Any, Class, Tag};
 use x509_parser::error::X509Error;
 use x509_parser::oid_registry as oid;
 use x509_parser::prelude::{
@@ -14,12 +16,14 @@ use x509_parser::prelude::{
 use x509_parser::public_key::PublicKey;
 
 use crate::certificate::Subject;
-use crate::{Error, Name};
+use crate::{Error, Name, Template};
 
 /// Everything in a request that bears on whether to sign it.
 #[derive(Clone, Debug)]
 pub(crate) struct ParsedRequest {
     pub(crate) subject: Subject,
+    /// The subject has more than an O and a CN, or has one of them in an unusual type of string.
+    pub(crate) has_odd_subject: bool,
     pub(crate) names: Vec<Name>,
     /// It has e-mail, URI or other names as well.
     pub(crate) has_other_names: bool,
@@ -48,12 +52,14 @@ impl ParsedRequest {
     }
 
     fn from_der(der: &[u8]) -> Result<Self, Error> {
+        check_size(der)?;
         let Ok(([], request)) = X509CertificationRequest::from_der(der) else {
             return Err(Error::invalid("it is not a PKCS#10 request"));
         };
         let info = &request.certification_request_info;
         let mut parsed = Self {
             subject: Subject::new(&info.subject),
+            has_odd_subject: !is_plain_subject(info),
             names: Vec::new(),
             has_other_names: false,
             asks_for_ca: false,
@@ -66,14 +72,16 @@ impl ParsedRequest {
         };
         let ambiguous =
             || Error::invalid("its subject or extensions are repeated or oddly encoded");
-        check_subject(info).ok_or_else(ambiguous)?;
+        if !is_subject_fully_parsed(info) {
+            return Err(ambiguous());
+        }
         for extension in extensions(info).ok_or_else(ambiguous)? {
-            parsed.note(extension.parsed_extension())?;
+            parsed.add_extension(extension.parsed_extension())?;
         }
         Ok(parsed)
     }
 
-    fn note(&mut self, extension: &ParsedExtension<'_>) -> Result<(), Error> {
+    fn add_extension(&mut self, extension: &ParsedExtension<'_>) -> Result<(), Error> {
         match extension {
             ParsedExtension::SubjectAlternativeName(names) => {
                 for name in &names.general_names {
@@ -105,13 +113,66 @@ impl ParsedRequest {
     }
 }
 
+/// Parsing takes up to fifty times a request's size in memory, so it is measured first. Only its
+/// DNS names and IPs may be large.
+fn check_size(der: &[u8]) -> Result<(), Error> {
+    let mut count = 0;
+    let mut bytes_in_names = 0;
+    for name in unparsed_names(der).filter(is_dns_name_or_ip) {
+        count += 1;
+        bytes_in_names += name.data.len();
+    }
+    let most = Template::MOST_NAMES;
+    if count > most {
+        return Err(Error::invalid(format!("it has {count} names, and may have {most}")));
+    }
+    if der.len() - bytes_in_names > LARGEST_WITHOUT_NAMES {
+        return Err(Error::invalid("it is too large, even without its DNS names and IPs"));
+    }
+    Ok(())
+}
+
+/// The subject alternative names, found with no allocation.
+fn unparsed_names(der: &[u8]) -> impl Iterator<Item = Any<'_>> {
+    let info = walk(der).take(1).flat_map(children).take(1);
+    // After the version, the subject and the key.
+    let attributes = info.flat_map(children).skip(3).flat_map(children);
+    let values = attributes.flat_map(|attribute| children(attribute).skip(1)).flat_map(children);
+    let extensions = values.flat_map(children).filter_map(|extension| {
+        let mut fields = children(extension);
+        let is_names = fields.next()?.data == oid::OID_X509_EXT_SUBJECT_ALT_NAME.as_bytes();
+        fields.last().filter(|_| is_names)
+    });
+    extensions.flat_map(children).flat_map(children)
+}
+
+fn is_dns_name_or_ip(name: &Any<'_>) -> bool {
+    name.class() == Class::ContextSpecific
+        && name.header.is_primitive()
+        && matches!(name.tag(), DNS_NAME | IP_ADDRESS)
+}
+
+/// The signer copies an OU, a locality and the like into the certificate, and drops a value whose
+/// type Go does not take for text.
+fn is_plain_subject(info: &X509CertificationRequestInfo<'_>) -> bool {
+    let is_text = |value: &Any<'_>| {
+        value.class() == Class::Universal
+            && value.header.is_primitive()
+            && matches!(value.tag(), Tag::Utf8String | Tag::PrintableString | Tag::Ia5String)
+    };
+    info.subject.iter_attributes().count() == 2
+        && info.subject.iter_attributes().all(|attribute| is_text(attribute.attr_value()))
+}
+
 /// x509-parser ends a list quietly at the first element that it cannot read, where Go may go on. So
-/// the elements of each list are counted, and compared with what was parsed.
-fn check_subject(info: &X509CertificationRequestInfo<'_>) -> Option<()> {
-    let subject = only(info.subject.as_raw())?;
-    let counts = elements(subject.data)?.into_iter().map(|set| Some(elements(set.data)?.len()));
+/// the elements of each list are counted, here and below, and compared with what was parsed.
+fn is_subject_fully_parsed(info: &X509CertificationRequestInfo<'_>) -> bool {
+    let Some(sets) = only(info.subject.as_raw()).and_then(|subject| elements(subject.data)) else {
+        return false;
+    };
+    let encoded = sets.iter().map(|set| elements(set.data).map(|attributes| attributes.len()));
     let parsed = info.subject.iter().map(|set| Some(set.iter().count()));
-    counts.eq(parsed).then_some(())
+    encoded.eq(parsed)
 }
 
 /// The requested extensions, if they are all in one list and none is there twice.
@@ -121,34 +182,53 @@ fn extensions<'a>(info: &'a X509CertificationRequestInfo<'a>) -> Option<&'a [X50
         return None;
     };
     let attributes = elements(attributes.data)?;
-    let mut lists = attributes.iter().zip(info.attributes()).filter_map(|(raw, attribute)| {
-        match attribute.parsed_attribute() {
-            ParsedCriAttribute::ExtensionRequest(asked) => Some((raw, &asked.extensions)),
+    if attributes.len() != info.attributes().len() {
+        return None;
+    }
+    let mut lists = attributes.iter().zip(info.attributes()).filter_map(|(encoded, parsed)| {
+        match parsed.parsed_attribute() {
+            ParsedCriAttribute::ExtensionRequest(asked) => Some((encoded, &asked.extensions)),
             _ => None,
         }
     });
-    let list = lists.next();
-    (attributes.len() == info.attributes().len() && lists.next().is_none()).then_some(())?;
-    let Some((raw, extensions)) = list else {
+    let Some((attribute, extensions)) = lists.next() else {
         return Some(&[]);
     };
-    let [_type, values] = <[_; 2]>::try_from(elements(raw.data)?).ok()?;
-    let kinds =
-        extensions.iter().map(|it| it.oid.as_bytes()).collect::<std::collections::HashSet<_>>();
-    let is_whole = elements(only(values.data)?.data)?.len() == kinds.len();
-    (is_whole && extensions.iter().all(|it| check_names(it).is_some())).then_some(extensions)
+    if lists.next().is_some() {
+        return None;
+    }
+    let [_type, values] = <[_; 2]>::try_from(elements(attribute.data)?).ok()?;
+    let encoded = elements(only(values.data)?.data)?;
+    let distinct = extensions.iter().map(|it| it.oid.as_bytes()).collect::<HashSet<_>>();
+    let is_whole = encoded.len() == distinct.len() && extensions.iter().all(are_names_fully_parsed);
+    is_whole.then_some(extensions)
 }
 
-fn check_names(extension: &X509Extension<'_>) -> Option<()> {
-    let ParsedExtension::SubjectAlternativeName(names) = extension.parsed_extension() else {
-        return Some(());
+fn are_names_fully_parsed(extension: &X509Extension<'_>) -> bool {
+    let ParsedExtension::SubjectAlternativeName(parsed) = extension.parsed_extension() else {
+        return true;
     };
-    let raw = elements(only(extension.value)?.data)?;
+    let Some(encoded) = only(extension.value).and_then(|names| elements(names.data)) else {
+        return false;
+    };
     // Go passes over a DNS name or an IP that is marked as constructed.
-    let mut pairs = raw.iter().zip(&names.general_names);
-    let are_plain =
-        pairs.all(|(raw, name)| Name::from_x509(name).is_none() || raw.header.is_primitive());
-    (are_plain && raw.len() == names.general_names.len()).then_some(())
+    let mut pairs = encoded.iter().zip(&parsed.general_names);
+    encoded.len() == parsed.general_names.len()
+        && pairs
+            .all(|(encoded, name)| Name::from_x509(name).is_none() || is_dns_name_or_ip(encoded))
+}
+
+/// The DER elements at the start of `bytes`, up to the first that cannot be read.
+fn walk(mut bytes: &[u8]) -> impl Iterator<Item = Any<'_>> {
+    std::iter::from_fn(move || {
+        let (rest, element) = Any::from_der(bytes).ok()?;
+        bytes = rest;
+        Some(element)
+    })
+}
+
+fn children(parent: Any<'_>) -> impl Iterator<Item = Any<'_>> {
+    walk(parent.data)
 }
 
 /// The DER elements that fill `bytes` exactly.
@@ -171,8 +251,8 @@ fn is_sound(key: &SubjectPublicKeyInfo<'_>) -> bool {
     match key.parsed() {
         Ok(PublicKey::RSA(rsa)) => {
             let mut digits = rsa.modulus.iter().skip_while(|byte| **byte == 0);
-            let top = digits.next().map_or(0, |byte| 8 - byte.leading_zeros() as usize);
-            top + 8 * digits.count() >= 2048
+            let bits_in_first = digits.next().map_or(0, |byte| 8 - byte.leading_zeros() as usize);
+            bits_in_first + 8 * digits.count() >= FEWEST_RSA_BITS
         }
         Ok(PublicKey::EC(_)) => {
             let curve = key.algorithm.parameters.as_ref().and_then(|any| any.as_oid().ok());
@@ -182,3 +262,9 @@ fn is_sound(key: &SubjectPublicKeyInfo<'_>) -> bool {
         _ => key.algorithm.algorithm == oid::OID_SIG_ED25519,
     }
 }
+
+const FEWEST_RSA_BITS: usize = 2048;
+/// Room for the largest RSA key and its signature, and for the tag and length of each name.
+const LARGEST_WITHOUT_NAMES: usize = 16 << 10;
+const DNS_NAME: Tag = Tag(2);
+const IP_ADDRESS: Tag = Tag(7);

@@ -22,9 +22,9 @@ impl Pattern {
 
     /// As `matches`, but a leading `*.` reaches any depth: a denial errs on the wide side.
     pub(super) fn denies(&self, name: &str, node: &str) -> bool {
-        let parents = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
-        let mut parents = parents.filter(|_| self.0.starts_with("*."));
-        self.matches(name, node) || parents.any(|parent| self.matches(parent, node))
+        let mut parents = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+        self.matches(name, node)
+            || self.0.starts_with("*.") && parents.any(|parent| self.matches(parent, node))
     }
 
     /// Whether it is this very name, and does not merely match it.
@@ -39,14 +39,13 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Self, Error> {
         let pattern = text.trim().to_ascii_lowercase();
         let pattern = pattern.strip_suffix('.').unwrap_or(&pattern);
-        match is_well_formed(
-            &pattern.replace("{node}", "a").replace("{short}", "a").replace('*', "a"),
-        ) {
-            true => Ok(Self(pattern.to_owned())),
-            false => Err(Error::invalid(
+        let example = pattern.replace("{node}", "a").replace("{short}", "a").replace('*', "a");
+        if !is_well_formed(&example) {
+            return Err(Error::invalid(
                 "not a DNS pattern; write a name, with {node}, {short} or * for the parts that vary",
-            )),
+            ));
         }
+        Ok(Self(pattern.to_owned()))
     }
 }
 
@@ -65,10 +64,14 @@ fn matches_label(pattern: &str, label: &str) -> bool {
         return pattern == label;
     };
     let (middle, last) = tail.rsplit_once('*').unwrap_or(("", tail));
-    let inner = label.strip_prefix(head).and_then(|rest| rest.strip_suffix(last));
-    let find_all = |inner| {
-        let mut pieces = middle.split('*');
-        pieces.try_fold(inner, |rest: &str, piece| Some(rest.split_once(piece)?.1))
+    let Some(mut rest) = label.strip_prefix(head).and_then(|rest| rest.strip_suffix(last)) else {
+        return false;
     };
-    inner.and_then(find_all).is_some()
+    for piece in middle.split('*') {
+        match rest.split_once(piece) {
+            Some((_, after)) => rest = after,
+            None => return false,
+        }
+    }
+    true
 }

@@ -1,7 +1,5 @@
 //! Reads the objects that say where the Services and the API server are.
 
-use std::fmt;
-
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{ConfigMap, Endpoints, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -10,13 +8,13 @@ use kube::config::Kubeconfig;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::policy::Protected;
+use crate::Name;
+use crate::cli::approver::snapshot::ProtectedAddresses;
 use crate::cluster::{Api, ApiError, Selection, host};
 use crate::node::parse_ip;
-use crate::{Name, text};
 
 /// An object that the cluster does not have protects nothing. Any other failure is an error.
-pub(crate) async fn read_protected(api: &Api) -> Result<Protected, ApiError> {
+pub(super) async fn read(api: &Api) -> Result<ProtectedAddresses, ApiError> {
     let slices = Selection::<EndpointSlice>::new(
         "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices",
     );
@@ -29,19 +27,9 @@ pub(crate) async fn read_protected(api: &Api) -> Result<Protected, ApiError> {
         get::<ConfigMap>(api, "/api/v1/namespaces/kube-public/configmaps", "cluster-info"),
     )?;
 
-    let service_ips = service.and_then(|it| it.spec).into_iter();
-    let service_ips =
-        service_ips.flat_map(|it| it.cluster_ips.into_iter().flatten().chain(it.cluster_ip));
-    let service_ips =
-        service_ips.filter_map(|ip| parse_ip(&ip)).map(IpNet::from).collect::<Vec<_>>();
-
-    let subsets = endpoints.and_then(|it| it.subsets).into_iter().flatten();
-    let addresses =
-        subsets.flat_map(|it| it.addresses.into_iter().chain(it.not_ready_addresses).flatten());
-    let sliced = slices.into_iter().flat_map(|(slices, _)| slices).flat_map(|it| it.endpoints);
-    let endpoints =
-        addresses.map(|it| it.ip).chain(sliced.flat_map(|it| it.addresses)).collect::<Vec<_>>();
-
+    let service_ips = service.map(cluster_ips).unwrap_or_default();
+    let slices = slices.map(|(slices, _version)| slices).unwrap_or_default();
+    let endpoints = endpoint_addresses(endpoints, slices);
     let published = cluster_info.and_then(|it| it.data?.remove("kubeconfig"));
     let published = published.map(|text| servers(&text)).transpose()?.unwrap_or_default();
 
@@ -58,7 +46,7 @@ pub(crate) async fn read_protected(api: &Api) -> Result<Protected, ApiError> {
     let credentials = &connection.credentials;
     let dialled = [host(&credentials.server)].into_iter().chain(credentials.tls_server_name());
     let hosts = endpoints.iter().chain(&published).map(String::as_str).chain(dialled);
-    Ok(Protected {
+    Ok(ProtectedAddresses {
         services: service_ips.into_iter().chain(ranges).collect(),
         api_server: hosts.map(to_name).collect(),
         absent: absent
@@ -68,18 +56,23 @@ pub(crate) async fn read_protected(api: &Api) -> Result<Protected, ApiError> {
     })
 }
 
-impl fmt::Display for Protected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (services, api_server) = (text::list(&self.services), text::list(&self.api_server));
-        write!(
-            f,
-            "protected from every node: {services}; for control-plane nodes only: {api_server}"
-        )?;
-        match self.absent.is_empty() {
-            true => Ok(()),
-            false => write!(f, "; not found, and so not protected: {}", text::list(&self.absent)),
-        }
+fn cluster_ips(service: Service) -> Vec<IpNet> {
+    let spec = service.spec.unwrap_or_default();
+    let ips = spec.cluster_ips.into_iter().flatten().chain(spec.cluster_ip);
+    ips.filter_map(|ip| parse_ip(&ip)).map(IpNet::from).collect()
+}
+
+/// The API server's endpoints, ready or not, from the older resource and from the newer.
+fn endpoint_addresses(endpoints: Option<Endpoints>, slices: Vec<EndpointSlice>) -> Vec<String> {
+    let mut found = Vec::new();
+    for subset in endpoints.and_then(|it| it.subsets).unwrap_or_default() {
+        let addresses = subset.addresses.into_iter().chain(subset.not_ready_addresses).flatten();
+        found.extend(addresses.map(|address| address.ip));
     }
+    for endpoint in slices.into_iter().flat_map(|slice| slice.endpoints) {
+        found.extend(endpoint.addresses);
+    }
+    found
 }
 
 /// ServiceCIDRs are stable from Kubernetes 1.33, and an optional beta in 1.31 and 1.32.
@@ -106,7 +99,7 @@ async fn service_ranges(api: &Api) -> Result<Vec<IpNet>, ApiError> {
     Ok(Vec::new())
 }
 
-async fn get<T: DeserializeOwned>(
+async fn get<T: DeserializeOwned + Send + 'static>(
     api: &Api,
     collection: &str,
     name: &str,

@@ -1,5 +1,6 @@
 //! The policy, against the honest and dishonest requests in `fixtures/approver`.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::ByteString;
@@ -7,10 +8,14 @@ use rcgen::{BasicConstraints, CustomExtension, DnType, ExtendedKeyUsagePurpose, 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::policy::Protected;
 use super::*;
 use crate::certificate::samples::name;
 use crate::certificate::{pem, request_params};
+use crate::cli::approver::objects::{Node, Request};
+use crate::cli::approver::policy_flags::policy_from_flags;
+use crate::cli::approver::snapshot::{
+    Attestation, Evidence, Precedence, ProtectedAddresses, Update,
+};
 use crate::node::NodeAddress;
 use crate::{Name, Template, text};
 
@@ -29,9 +34,14 @@ struct Case {
     flags: String,
     spec: Map<String, Value>,
     twist: String,
-    unreadable: bool,
+    /// Each node's addresses. With these two, the flags that name them are added.
+    inventory: Option<BTreeMap<String, Vec<String>>>,
+    machines: Option<BTreeMap<String, Vec<String>>>,
+    /// The source that fails after it was read.
+    unreadable: String,
     expect: String,
     says: String,
+    never_says: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -40,25 +50,49 @@ struct Sighting {
     name: String,
     has: Vec<String>,
     uid: String,
-    control_plane: bool,
+    labels: Map<String, Value>,
     deleting: bool,
     down_minutes: Option<u64>,
 }
 
 #[test]
 fn requests_get_their_verdicts() {
-    let cases =
-        serde_json::from_str::<Vec<Case>>(include_str!("../../../fixtures/approver/requests.json"))
-            .unwrap();
+    let cases = serde_json::from_str::<Vec<Case>>(include_str!(
+        "../../../../fixtures/approver/requests.json"
+    ))
+    .unwrap();
     for mut case in cases {
         let verdict = judge(&case);
         assert_eq!(verdict.reason.as_str(), case.expect, "{}: {verdict}", case.name);
-        assert!(verdict.sentence.contains(&case.says), "{}: {verdict}", case.name);
-        // A flag that a verdict names has to be enough.
-        if let Some((advice, _)) = verdict.sentence.split_once(" would allow") {
-            case.flags += &advice[advice.rfind(" --").unwrap()..].replace('\'', "");
-            assert_eq!(judge(&case).decision(), Decision::Approve, "{}: {}", case.name, case.flags);
+        assert!(verdict.message.contains(&case.says), "{}: {verdict}", case.name);
+        let is_said = |words: &String| verdict.message.contains(words);
+        assert!(!case.never_says.iter().any(is_said), "{}: {verdict}", case.name);
+        // The flags that a verdict names have to be enough.
+        if let Some((before, after)) = verdict.message.split_once(" would allow") {
+            let clause = &before[before.rfind("; ").unwrap()..];
+            case.flags += &clause[clause.find(" --").unwrap()..].replace('\'', "");
+            let from = after.strip_prefix(" it from ").map(humantime::parse_rfc3339);
+            let verdict = judge_at(&case, from.map_or(now(), Result::unwrap));
+            assert_eq!(verdict.decision(), Decision::Approve, "{}: {verdict}", case.name);
         }
+    }
+}
+
+#[test]
+fn a_node_is_judged_as_its_own_request_would_be() {
+    for (has, flags, expected) in [
+        ("IP:192.0.2.1 DNS:node-1", "", OwnedByNode),
+        ("IP:192.0.2.1 DNS:other", "", VerdictReason::NameNotAllowed),
+        ("IP:192.0.2.1 DNS:*.example.com", "", ProtectedName),
+        ("IP:192.0.2.1", "--deny-cidr 192.0.2.0/24", DeniedByFlag),
+        ("IP:192.0.2.1", "--max-lifetime 1h", LifetimeTooLong),
+        ("DNS:node-1", "", WaitingForIP),
+        ("", "", WaitingForIP),
+    ] {
+        let asks = has.split_whitespace().map(str::to_owned).collect();
+        let (policy, snapshot) = set_up(&Case { asks, flags: flags.into(), ..Case::default() });
+        assert_eq!(policy.judge_node("node-1", &snapshot, now()).reason, expected, "{has} {flags}");
+        assert_eq!(policy.judge_node("node-2", &snapshot, now()).reason, NodeNotFound);
     }
 }
 
@@ -70,9 +104,10 @@ fn ordinary_nodes_are_approved_with_no_flags() {
         node: String,
         addresses: Vec<NodeAddress>,
     }
-    for cloud in
-        serde_json::from_str::<Vec<Cloud>>(include_str!("../../../fixtures/approver/clouds.json"))
-            .unwrap()
+    for cloud in serde_json::from_str::<Vec<Cloud>>(include_str!(
+        "../../../../fixtures/approver/clouds.json"
+    ))
+    .unwrap()
     {
         let asks = Template::new(&cloud.addresses).names().iter().map(Name::to_string).collect();
         let verdict = judge(&Case { node: Some(cloud.node), asks, ..Case::default() });
@@ -89,16 +124,16 @@ fn a_list_that_failed_halfway_gives_nobody_a_head_start() {
             ..Sighting::default()
         })
     };
-    let mut fleet = Fleet::new(None);
+    let mut snapshot = Policy::default().empty_snapshot();
     for page in [&["liar"][..], &["liar", "node-1"]] {
-        fleet.begin_list();
-        page.iter().for_each(|name| _ = fleet.apply(&holder(name), now()));
+        snapshot.apply(Update::ListStarted(Source::Nodes), now());
+        for name in page {
+            snapshot.apply(Update::Node(holder(name)), now());
+        }
     }
-    fleet.end_list();
-    assert_eq!(
-        fleet.rival("liar", &name("IP:192.0.2.1"), now()),
-        Some(fleet::Rival::Tied("node-1"))
-    );
+    snapshot.apply(Update::ListEnded(Source::Nodes), now());
+    let conflict = snapshot.nodes.conflict(&holder("liar"), &name("IP:192.0.2.1"), now()).unwrap();
+    assert_eq!((&*conflict.other.name, conflict.precedence), ("node-1", Precedence::Unknown));
 }
 
 #[test]
@@ -111,8 +146,7 @@ fn a_mangled_request_is_a_verdict_and_never_a_panic() {
             0 => mangled.truncate(rng.usize(..der.len())),
             _ => mangled[rng.usize(..der.len())] ^= rng.u8(1..),
         }
-        let examined =
-            NodeRequest::examine(&spec("node-1", pem::encode(pem::REQUEST, &mangled), &Map::new()));
+        let examined = examine("node-1", pem::encode(pem::REQUEST, &mangled), &Map::new());
         // The few bytes outside the signature can change, but never what is asked for.
         if let Ok(node_request) = examined.as_ref().map_err(Verdict::decision) {
             let is_intact = *node_request.names == [name("IP:192.0.2.1"), name("DNS:node-1")];
@@ -125,25 +159,60 @@ fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_hours(480_000)
 }
 
-fn judge(case: &Case) -> Verdict {
-    let requester = case.node.as_deref().unwrap_or("node-1");
-    let policy = policy_flags::policy_from_flags(&case.flags);
-    let has = case.status.clone().unwrap_or_else(|| case.asks.clone());
-    let alone = [vec![Sighting { name: requester.into(), has, ..Sighting::default() }]];
-    let mut fleet = Fleet::new(policy.stale_node_after);
-    for sightings in if case.history.is_empty() { &alone[..] } else { &case.history } {
-        let is_list = sightings.len() > 1;
-        is_list.then(|| fleet.begin_list());
-        sightings.iter().for_each(|sighting| _ = fleet.apply(&node(sighting), now()));
-        is_list.then(|| fleet.end_list());
-    }
-    let protected = Protected {
+fn set_up(case: &Case) -> (Policy, Snapshot) {
+    let mut flags = case.flags.clone();
+    let mut updates = vec![Update::ProtectedAddresses(ProtectedAddresses {
         services: ["10.96.0.0/24".parse().unwrap()].into(),
         api_server: [name("IP:198.51.100.1"), name("DNS:node-1.api.example")].into(),
         absent: Vec::new(),
-    };
-    let protected = if case.unreadable { Err("403".to_owned()) } else { Ok(protected) };
+    })];
 
+    let has = case.status.clone().unwrap_or_else(|| case.asks.clone());
+    let requester = case.node.as_deref().unwrap_or("node-1").to_owned();
+    let alone = [vec![Sighting { name: requester, has, ..Sighting::default() }]];
+    updates.push(Update::ListEnded(Source::Nodes));
+    for sightings in if case.history.is_empty() { &alone[..] } else { &case.history } {
+        let is_list = sightings.len() > 1;
+        updates.extend(is_list.then_some(Update::ListStarted(Source::Nodes)));
+        updates.extend(sightings.iter().map(node).map(Update::Node));
+        updates.extend(is_list.then_some(Update::ListEnded(Source::Nodes)));
+    }
+
+    let attest = |node, has: &[String]| Some(Attestation::new(node, has.iter().map(|it| name(it))));
+    if let Some(inventory) = &case.inventory {
+        flags += " --inventory nodes.yaml";
+        let mut evidence = Evidence::default();
+        for (node, has) in inventory {
+            evidence.set(node, attest(node, has));
+        }
+        updates.push(Update::Inventory(evidence));
+    }
+    if let Some(machines) = &case.machines {
+        flags += " --cluster-api a/b";
+        for (node, has) in machines {
+            updates.push(Update::Machine(format!("machine-of-{node}"), attest(node, has)));
+        }
+        updates.push(Update::ListEnded(Source::Machines));
+    }
+    let sources = [Source::Nodes, Source::ProtectedAddresses, Source::Inventory, Source::Machines];
+    let failed = sources.into_iter().find(|source| format!("{source:?}") == case.unreadable);
+    updates.extend(failed.map(|source| Update::Failed(source, "403".to_owned())));
+
+    let policy = policy_from_flags(&flags);
+    let mut snapshot = policy.empty_snapshot();
+    for update in updates {
+        snapshot.apply(update, now());
+    }
+    (policy, snapshot)
+}
+
+fn judge(case: &Case) -> Verdict {
+    judge_at(case, now())
+}
+
+fn judge_at(case: &Case, now: SystemTime) -> Verdict {
+    let requester = case.node.as_deref().unwrap_or("node-1");
+    let (policy, snapshot) = set_up(case);
     let names = case.asks.iter().map(|text| name(text)).collect::<Vec<_>>();
     let request = pem::encode(pem::REQUEST, &request_der(requester, &names, &case.twist));
     let greedy =
@@ -162,17 +231,14 @@ fn judge(case: &Case) -> Verdict {
         }
         _ => request,
     };
-    match NodeRequest::examine(&spec(requester, request, &case.spec)) {
-        Ok(node_request) => policy.judge(&node_request, &fleet, &protected, now()),
-        Err(verdict) => verdict,
-    }
+    policy.judge(&examine(requester, request, &case.spec), &snapshot, now)
 }
 
-fn spec(
+fn examine(
     requester: &str,
     request: String,
     overrides: &Map<String, Value>,
-) -> crate::cli::approver::objects::RequestSpec {
+) -> Result<NodeRequest, Verdict> {
     let mut spec = json!({
         "request": ByteString(request.into()),
         "username": format!("system:node:{requester}"),
@@ -180,12 +246,13 @@ fn spec(
         "usages": ["digital signature", "server auth"],
     });
     spec.as_object_mut().unwrap().extend(overrides.clone());
-    serde_json::from_value(spec).unwrap()
+    serde_json::from_value::<Request>(json!({ "metadata": {}, "spec": spec })).unwrap().examine()
 }
 
-fn node(sighting: &Sighting) -> crate::cli::approver::objects::Node {
+fn node(sighting: &Sighting) -> NodeInfo {
     let addresses = sighting.has.iter().map(|name| match name.split_once(':').unwrap() {
         ("IP", ip) => json!({ "type": "InternalIP", "address": ip }),
+        ("ExternalIP", ip) => json!({ "type": "ExternalIP", "address": ip }),
         (_, dns) => json!({ "type": "InternalDNS", "address": dns }),
     });
     let down = sighting.down_minutes.map(|minutes| {
@@ -197,11 +264,11 @@ fn node(sighting: &Sighting) -> crate::cli::approver::objects::Node {
             "name": sighting.name,
             "uid": sighting.uid,
             "deletionTimestamp": sighting.deleting.then(|| text::time(now())),
-            "labels": sighting.control_plane.then(|| json!({ "node-role.kubernetes.io/control-plane": "" })),
+            "labels": sighting.labels,
         },
         "status": { "addresses": addresses.collect::<Vec<_>>(), "conditions": down },
     });
-    serde_json::from_value(node).unwrap()
+    serde_json::from_value::<Node>(node).unwrap().info()
 }
 
 fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
@@ -223,6 +290,14 @@ fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
             params
                 .distinguished_name
                 .push(DnType::CustomDnType(vec![2, 5, 4, 3]), "system:node:node-10");
+        }
+        "organizational unit" => repeat(11, "admins"),
+        "a huge extension" => {
+            let extension = CustomExtension::from_oid_content(&[1, 2, 3], vec![0; 20_000]);
+            params.custom_extensions.push(extension);
+        }
+        "the name a 150,000 times" => {
+            params.subject_alt_names = vec![SanType::DnsName("a".try_into().unwrap()); 150_000];
         }
         "second organization" => repeat(10, "system:masters"),
         "second common name" => repeat(3, "system:node:node-10"),

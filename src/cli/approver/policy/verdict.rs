@@ -53,24 +53,21 @@ verdict_reasons! {
         ForbiddenNameType, MalformedName, ProtectedName, DeniedByFlag;
     Wait: UnsupportedSignature, LifetimeTooLong, WaitingForIP, NodeNotFound, NotInNodeStatus,
         ClaimedByAnotherNode, LocalAddress, ControlPlaneAddress, OutsideAllowedRanges, NameNotAllowed,
-        ClusterUnreadable;
-}
-
-impl VerdictReason {
-    pub(super) fn because(self, sentence: impl fmt::Display) -> Verdict {
-        let sentence = crate::text::printable(&sentence.to_string());
-        Verdict { reason: self, sentence }
-    }
+        NotAttested, ClusterUnreadable;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Verdict {
     pub(crate) reason: VerdictReason,
     /// Safe to print.
-    pub(crate) sentence: String,
+    pub(crate) message: String,
 }
 
 impl Verdict {
+    pub(crate) fn new(reason: VerdictReason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: crate::text::printable(message.as_ref()) }
+    }
+
     pub(crate) fn decision(&self) -> Decision {
         self.reason.decision()
     }
@@ -78,6 +75,6 @@ impl Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason.as_str(), self.sentence)
+        write!(f, "{}: {}", self.reason.as_str(), self.message)
     }
 }

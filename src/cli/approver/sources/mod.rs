@@ -1,0 +1,113 @@
+//! Reads the cluster and the evidence into a snapshot, once or for as long as the approver runs.
+
+mod collection;
+mod inventory;
+mod inventory_file;
+mod protected;
+pub(super) mod requests;
+
+use std::time::SystemTime;
+
+use collection::{Machines, Nodes};
+
+use super::policy::Policy;
+use super::snapshot::{Snapshot, Source, Update};
+use crate::backoff::Retry;
+use crate::cli::flags;
+use crate::clock::Clock;
+use crate::cluster::{Api, ApiError};
+use crate::{Error, crypto};
+
+/// All that `policy` needs to judge a request now. What cannot be read is noted in the snapshot,
+/// which then approves nothing: see [`Snapshot::problem`].
+pub(crate) async fn read_snapshot(api: &Api, policy: &Policy) -> Snapshot {
+    let mut snapshot = policy.empty_snapshot();
+    let apply = |update| {
+        snapshot.apply(update, SystemTime::now());
+    };
+    Sources::new(api, policy).read(apply).await;
+    snapshot
+}
+
+/// Where the parts of a snapshot come from.
+pub(super) struct Sources<'a> {
+    api: &'a Api,
+    policy: &'a Policy,
+    management_cluster: Option<Api>,
+}
+
+impl<'a> Sources<'a> {
+    pub(super) fn new(api: &'a Api, policy: &'a Policy) -> Self {
+        let management_cluster = policy.cluster_api_kubeconfig.clone().map(|path| {
+            Api::with_retries(flags::kubeconfig_like_kubectl(Some(path), None), crypto::provider())
+        });
+        Self { api, policy, management_cluster }
+    }
+
+    /// Reads every source once.
+    pub(super) async fn read(&self, mut report: impl FnMut(Update)) {
+        if let Some(path) = &self.policy.inventory {
+            report(inventory::read(path).await);
+        }
+        if let Some(machines) = self.machines() {
+            collection::read(&machines, &mut report).await;
+        }
+        collection::read(&Nodes(self.api), &mut report).await;
+        report(self.read_protected_addresses().await);
+    }
+
+    /// Reports each change to every source but the protected addresses, which are read on demand.
+    /// It never ends.
+    pub(super) async fn follow(&self, report: &impl Fn(Update)) {
+        let inventory = async {
+            if let Some(path) = &self.policy.inventory {
+                inventory::follow(path, report).await;
+            }
+        };
+        let machines = async {
+            if let Some(machines) = self.machines() {
+                collection::follow(&machines, report).await;
+            }
+        };
+        let credentials = async {
+            if let Some(api) = &self.management_cluster {
+                api.clone().refresh_credentials().await;
+            }
+        };
+        let nodes = Nodes(self.api);
+        tokio::join!(collection::follow(&nodes, report), inventory, machines, credentials);
+    }
+
+    pub(super) async fn read_protected_addresses(&self) -> Update {
+        match protected::read(self.api).await {
+            Ok(protected) => Update::ProtectedAddresses(protected),
+            Err(error) => Update::Failed(Source::ProtectedAddresses, describe(error)),
+        }
+    }
+
+    fn machines(&self) -> Option<Machines<'_>> {
+        let api = self.management_cluster.as_ref().unwrap_or(self.api);
+        Some(Machines { api, cluster: self.policy.cluster_api.as_ref()? })
+    }
+}
+
+/// The cause and the cure.
+pub(super) fn describe(error: ApiError) -> String {
+    Error::from(error).to_string()
+}
+
+/// Starts a list and its watch again whenever they fail, with a growing pause. It never ends.
+async fn keep_trying(attempt: impl AsyncFn() -> ApiError) {
+    let clock = Clock::system();
+    let mut retry = Retry::default();
+    let mut rng = crypto::jitter();
+    loop {
+        let error = attempt().await;
+        clock.sleep_until(retry.fail(clock.now().mono, rng.f64(), error.retry_after())).await;
+    }
+}
+
+/// Whether the server only asks for a new list, which is routine.
+fn is_expired(error: &ApiError) -> bool {
+    error.code() == Some(410)
+}
