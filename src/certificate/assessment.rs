@@ -49,6 +49,10 @@ pub(crate) enum Fault {
     WrongPurpose {
         profile: &'static Profile,
     },
+    /// Go refuses it, or one of its intermediates, whatever CA it trusts.
+    Malformed {
+        cause: String,
+    },
     UntrustedIssuer {
         issuer: String,
         cause: String,
@@ -82,7 +86,7 @@ impl Assessment {
         required: &Requirements<'_>,
         now: SystemTime,
     ) -> Self {
-        let (mut origin, mut content) = (Vec::new(), Vec::new());
+        let mut origin = Vec::new();
         let is_for_this_node = required.node_name.is_none_or(|name| certificate.belongs_to(name));
         // A placeholder names no node.
         if !is_for_this_node && !certificate.is_placeholder() {
@@ -95,31 +99,38 @@ impl Assessment {
         let is_stand_in = stand_in.is_some();
         origin.extend(stand_in);
 
-        if !certificate.allows(required.profile) {
+        let mut content = Vec::new();
+        let mut undetermined = None;
+        let is_for_purpose = certificate.allows(required.profile);
+        if !is_for_purpose {
             content.push(Fault::WrongPurpose { profile: required.profile });
         }
-        let mut undetermined = None;
-        match chain.filter(|_| !is_stand_in) {
-            None | Some(Ok(())) => {}
-            Some(Err(ChainError::Untrusted(cause))) => {
+        match (certificate.syntax(), chain.filter(|_| !is_stand_in)) {
+            (Err(ChainError::Untrusted(cause)), _) => content.push(Fault::Malformed { cause }),
+            (_, Some(Err(ChainError::Untrusted(cause)))) if is_for_purpose => {
                 let issuer = certificate.issuer().to_owned();
                 content.push(Fault::UntrustedIssuer { issuer, cause });
             }
-            Some(Err(ChainError::Undetermined(cause))) => {
+            (_, Some(Err(ChainError::Undetermined(cause)))) => {
                 undetermined = Some(Fault::Undetermined { cause });
             }
+            _ => {}
         }
         content.extend(name_fault(certificate, required.names));
         // Last, so that it never hides a fault that is certain.
         content.extend(undetermined);
 
-        let (not_before, not_after) = (certificate.not_before(), certificate.not_after());
-        Self { origin, not_before, not_after, content }
+        Self {
+            origin,
+            not_before: certificate.not_before(),
+            not_after: certificate.not_after(),
+            content,
+        }
     }
 
     /// The faults at `now`, with the root cause first.
     pub(crate) fn faults(&self, now: SystemTime) -> impl Iterator<Item = Fault> {
-        let (not_before, not_after) = (self.not_before, self.not_after);
+        let Self { not_before, not_after, .. } = *self;
         let is_in_date = (not_before..=not_after).contains(&now);
         let dates = (!is_in_date).then_some(Fault::OutsideValidity { not_before, not_after });
         self.origin.iter().cloned().chain(dates).chain(self.content.iter().cloned())
@@ -132,6 +143,9 @@ impl Assessment {
 }
 
 impl Fault {
+    /// The words for the one fault that Go refuses only since 1.23.
+    pub(crate) const NEGATIVE_SERIAL: &str = "a negative serial number";
+
     pub(crate) fn reason(&self) -> Reason {
         match self {
             // Neither is served as this node's certificate, so it has none.
@@ -140,7 +154,7 @@ impl Fault {
                 Reason::UntrustedIssuer
             }
             Self::OutsideValidity { .. } => Reason::Expired,
-            Self::WrongPurpose { .. } => Reason::BadCertificate,
+            Self::WrongPurpose { .. } | Self::Malformed { .. } => Reason::BadCertificate,
             Self::NamesMissing(_) | Self::HostNotCovered { .. } => Reason::NameNotCovered,
             Self::Undetermined { .. } => Reason::Undetermined,
         }
@@ -157,10 +171,11 @@ impl fmt::Display for Fault {
             Self::KubeletDefault => f.write_str("is the kubelet's self-signed default"),
             Self::Standalone => f.write_str("is from the standalone CA"),
             Self::OutsideValidity { not_before, not_after } => {
-                let (from, to) = (text::time(*not_before), text::time(*not_after));
+                let [from, to] = [*not_before, *not_after].map(text::time);
                 write!(f, "is valid only from {from} to {to}")
             }
             Self::WrongPurpose { profile } => write!(f, "is not for {}", profile.purpose.name),
+            Self::Malformed { cause } => write!(f, "is refused by Go's clients for {cause}"),
             Self::UntrustedIssuer { issuer, cause } => {
                 let issuer = text::quoted(issuer);
                 write!(f, "is issued by {issuer}, and does not chain to the CA ({cause})")

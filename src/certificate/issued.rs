@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustls::pki_types::CertificateDer;
-use x509_parser::asn1_rs::Oid;
-use x509_parser::oid_registry::OID_X509_EXT_EXTENDED_KEY_USAGE;
 use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Name};
 
-use super::{Name, Profile, pem};
+use super::profile::Purposes;
+use super::{ChainError, Name, Profile, pem, trust};
 use crate::{Error, clock, crypto, node, text};
 
 /// A certificate with its intermediates, and without its key. It is cheap to clone.
@@ -26,9 +25,9 @@ struct Parsed {
     issuer: Subject,
     issuer_text: String,
     public_key: Vec<u8>,
-    /// The extended key usages, as the contents of their identifiers. `None` allows them all.
-    purposes: Option<Vec<Vec<u8>>>,
-    may_sign: bool,
+    purposes: Purposes,
+    /// Why Go would refuse the chain whatever CA it trusts.
+    syntax: Result<(), ChainError>,
     issuer_id: [u8; 32],
 }
 
@@ -37,7 +36,8 @@ impl Certificate {
     pub(crate) const STANDALONE_ISSUER: &str = "kubelet-certs standalone CA";
     /// Marks a placeholder, so that it is recognised after a restart.
     pub(crate) const PLACEHOLDER_ISSUER: &str = "kubelet-certs placeholder";
-    const LONGEST_CHAIN: usize = 16;
+    /// Go gives up after 100 signatures, so it verifies no chain that is longer.
+    const LONGEST_CHAIN: usize = 128;
 
     /// Reads the certificates of a PEM text, leaf first. Other blocks are ignored.
     pub fn from_pem(text: &str) -> Result<Self, Error> {
@@ -57,8 +57,8 @@ impl Certificate {
         let malformed = |_| Error::invalid("a certificate has a malformed or repeated extension");
         let names = leaf.subject_alternative_name().map_err(malformed)?;
         let names = names.iter().flat_map(|names| &names.value.general_names);
-        let purposes = leaf.extended_key_usage().map_err(malformed)?;
-        let usage = leaf.key_usage().map_err(malformed)?;
+        leaf.extended_key_usage().map_err(malformed)?;
+        leaf.key_usage().map_err(malformed)?;
         Ok(Self(Arc::new(Parsed {
             names: names.filter_map(Name::from_x509).collect(),
             not_before: clock::from_unix(leaf.validity().not_before.timestamp()),
@@ -68,9 +68,9 @@ impl Certificate {
             issuer: Subject::new(leaf.issuer()),
             issuer_text: text::printable(&leaf.issuer().to_string()),
             public_key: leaf.public_key().raw.to_vec(),
-            purposes: purposes.filter(|uses| !uses.value.any).map(|_| listed_purposes(leaf)),
+            purposes: Purposes::of(leaf),
             issuer_id: issuer_id(leaf),
-            may_sign: usage.is_none_or(|usage| usage.value.digital_signature()),
+            syntax: trust::check_served(&parsed),
             chain: chain.clone(),
         })))
     }
@@ -142,10 +142,13 @@ impl Certificate {
         self.is_placeholder() || node_name.is_none_or(|name| self.belongs_to(name))
     }
 
-    /// Whether its key usages let it serve the profile's purpose.
+    /// Whether its extended key usages include the profile's. Go ignores a leaf's plain key usage.
     pub(crate) fn allows(&self, profile: &Profile) -> bool {
-        let has_purpose = |listed: &Vec<Vec<u8>>| listed.iter().any(|it| it == profile.purpose.oid);
-        self.0.may_sign && self.0.purposes.as_ref().is_none_or(has_purpose)
+        self.0.purposes.allow(profile)
+    }
+
+    pub(super) fn syntax(&self) -> Result<(), ChainError> {
+        self.0.syntax.clone()
     }
 
     /// The same for all the certificates of one CA, and another for a new CA by the same name.
@@ -224,12 +227,6 @@ impl Subject {
     }
 }
 
-fn listed_purposes(certificate: &X509Certificate<'_>) -> Vec<Vec<u8>> {
-    let extension = certificate.get_extension_unique(&OID_X509_EXT_EXTENDED_KEY_USAGE);
-    let listed = extension.ok().flatten().and_then(|it| Vec::<Oid<'_>>::from_der(it.value).ok());
-    listed.into_iter().flat_map(|(_, oids)| oids).map(|oid| oid.as_bytes().to_vec()).collect()
-}
-
 /// A digest of the issuer's name and of its key's identifier, where the certificate has that.
 fn issuer_id(certificate: &X509Certificate<'_>) -> [u8; 32] {
     let key_id = certificate.extensions().iter().find_map(|it| match it.parsed_extension() {
@@ -282,8 +279,8 @@ impl From<Unsigned<'_>> for Certificate {
             issuer: subject(unsigned.issuer),
             issuer_text: unsigned.issuer.to_owned(),
             public_key: unsigned.public_key.to_vec(),
-            purposes: None,
-            may_sign: true,
+            purposes: Purposes::default(),
+            syntax: Ok(()),
             issuer_id: crypto::sha256(unsigned.issuer.as_bytes()),
         }))
     }

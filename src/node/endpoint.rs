@@ -12,14 +12,16 @@ pub struct Endpoint {
     pub host: String,
     /// The kubelet's port.
     pub port: u16,
-    /// The Node has no addresses at all, so `host` is its name.
+    /// The Node has no addresses at all, so `host` is its name. Early API servers dialled that.
+    /// Today's refuses such a Node, so a host that wants to behave as it does has to refuse it too.
     pub is_fallback: bool,
 }
 
 /// Picks a Node's endpoint as the API server does: the first address of the first `preferred` type
 /// that is present, and `port` (`status.daemonEndpoints.kubeletEndpoint.Port`) or else 10250.
 ///
-/// `None` means that the Node has addresses, but none of a preferred type.
+/// `None` means that the Node has addresses, but none of a preferred type. A Node with no addresses
+/// gives its name, marked with [`Endpoint::is_fallback`], where the API server gives an error.
 pub fn endpoint(
     node_name: &str,
     addresses: &[NodeAddress],
@@ -27,10 +29,8 @@ pub fn endpoint(
     preferred: &[AddressType],
 ) -> Option<Endpoint> {
     let of_type = |kind: &AddressType| addresses.iter().find(|entry| entry.kind == *kind);
-    let host = match addresses.is_empty() {
-        true => node_name,
-        false => &preferred.iter().find_map(of_type)?.address,
-    };
+    let host =
+        if addresses.is_empty() { node_name } else { &preferred.iter().find_map(of_type)?.address };
     let port = port.and_then(|port| u16::try_from(port).ok());
     Some(Endpoint {
         host: host.to_owned(),
@@ -42,9 +42,10 @@ pub fn endpoint(
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let host = crate::text::printable(&self.host);
-        match host.contains(':') {
-            true => write!(f, "[{host}]:{}", self.port),
-            false => write!(f, "{host}:{}", self.port),
+        if host.contains(':') {
+            write!(f, "[{host}]:{}", self.port)
+        } else {
+            write!(f, "{host}:{}", self.port)
         }
     }
 }

@@ -146,7 +146,7 @@ fn pem_past_the_limits_is_refused() {
     let one = Ca::new("CA").pem;
     assert_eq!(Certificate::from_pem(&one.repeat(16)).unwrap().chain().len(), 16);
     for (name, text, says) in [
-        ("a long chain", one.repeat(17), "limit is 16"),
+        ("a long chain", one.repeat(129), "limit is 128"),
         ("a large text", one.repeat(5000), "2 MiB"),
     ] {
         assert!(Certificate::from_pem(&text).unwrap_err().to_string().contains(says), "{name}");

@@ -1,0 +1,148 @@
+//! Whether a certificate chains to a CA bundle, as Go's `crypto/x509` and `crypto/tls` judge it.
+//!
+//! Kubernetes' clients are written in Go, and rustls's verifier answers otherwise in both
+//! directions: it does not look at a root's own constraints or dates, and it refuses a leaf that is
+//! marked as a CA, has only `anyExtendedKeyUsage` or has a long chain. So the rules are here, while
+//! parsing is x509-parser's and each signature is checked by the crypto provider.
+
+mod constraints;
+mod der;
+mod path;
+mod signature;
+mod syntax;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::CertificateDer;
+
+pub(super) use syntax::check_served;
+
+use super::issued::parse_x509;
+use super::pem::Blocks;
+use super::{Certificate, Profile};
+use crate::Error;
+
+/// Checks a certificate's chain. The simulation has an implementation that needs no cryptography.
+pub(crate) trait VerifyChain {
+    /// The leaf's own dates and names are the caller's business.
+    fn verify(
+        &self,
+        certificate: &Certificate,
+        profile: &Profile,
+        now: SystemTime,
+    ) -> Result<(), ChainError>;
+}
+
+/// Why a chain was not verified, in a few words.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ChainError {
+    Untrusted(String),
+    /// It takes something that this build lacks, or Go's versions differ about it.
+    Undetermined(String),
+}
+
+impl ChainError {
+    fn untrusted<T>(cause: impl Into<String>) -> Result<T, Self> {
+        Err(Self::Untrusted(cause.into()))
+    }
+
+    fn undetermined<T>(cause: impl Into<String>) -> Result<T, Self> {
+        Err(Self::Undetermined(cause.into()))
+    }
+}
+
+/// Passes if every check does. A refusal that is certain comes before a doubt.
+fn all(checks: impl IntoIterator<Item = Result<(), ChainError>>) -> Result<(), ChainError> {
+    let mut outcome = Ok(());
+    for check in checks {
+        if matches!(check, Err(ChainError::Untrusted(_))) {
+            return check;
+        }
+        outcome = outcome.and(check);
+    }
+    outcome
+}
+
+/// A bundle of trusted CAs.
+#[derive(Clone, Debug)]
+pub(crate) struct Trust {
+    authorities: Arc<[CertificateDer<'static>]>,
+    /// The DER subject of each, so that only those that a chain names need be parsed again.
+    subjects: Arc<[Vec<u8>]>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Trust {
+    pub(crate) fn new(
+        certificates: Vec<CertificateDer<'static>>,
+        provider: &CryptoProvider,
+    ) -> Result<Self, Error> {
+        if certificates.is_empty() {
+            return Err(Error::invalid("there is no CERTIFICATE block; name a PEM file of CAs"));
+        }
+        let subjects =
+            certificates.iter().map(|der| Ok(parse_x509(der)?.subject().as_raw().into()));
+        Ok(Self {
+            subjects: subjects.collect::<Result<_, Error>>()?,
+            authorities: certificates.into(),
+            algorithms: provider.signature_verification_algorithms,
+        })
+    }
+
+    pub(crate) fn read(path: &Path, provider: &CryptoProvider) -> Result<Self, Error> {
+        Self::new(Blocks::read(path)?.certificates, provider)
+            .map_err(|error| error.about(path.display()))
+    }
+
+    /// The CAs, in the bundle's order.
+    pub(crate) fn certificates(&self) -> impl Iterator<Item = &CertificateDer<'static>> {
+        self.authorities.iter()
+    }
+
+    /// Checks a TLS server's proof that it has the key of `leaf`, whatever else `leaf` says.
+    #[cfg(feature = "cli")]
+    pub(crate) fn verify_handshake(
+        algorithms: &WebPkiSupportedAlgorithms,
+        leaf: &CertificateDer<'_>,
+        message: &[u8],
+        signed: &rustls::DigitallySignedStruct,
+    ) -> Result<(), ChainError> {
+        let of_scheme = algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let candidates = of_scheme.flat_map(|(_, algorithms)| algorithms.iter().copied());
+        signature::verify(candidates, &syntax::parse(leaf)?, message, signed.signature())
+    }
+}
+
+impl PartialEq for Trust {
+    fn eq(&self, other: &Self) -> bool {
+        self.authorities == other.authorities
+    }
+}
+
+impl VerifyChain for Trust {
+    fn verify(
+        &self,
+        certificate: &Certificate,
+        profile: &Profile,
+        now: SystemTime,
+    ) -> Result<(), ChainError> {
+        let served =
+            certificate.chain().iter().map(syntax::parse).collect::<Result<Vec<_>, _>>()?;
+        let Some((leaf, intermediates)) = served.split_first() else {
+            return ChainError::untrusted("there is no certificate");
+        };
+        let is_named = |subject: &[u8]| served.iter().any(|it| it.issuer().as_raw() == subject);
+        let roots = self.authorities.iter().zip(self.subjects.iter());
+        let roots =
+            roots.filter(|(_, subject)| is_named(subject)).map(|(der, _)| syntax::parse(der));
+        let roots = roots.collect::<Result<Vec<_>, _>>()?;
+
+        let search = path::Search::new(&roots, intermediates, self.algorithms.all, profile, now);
+        // Go trusts a leaf that is itself in the bundle.
+        let is_in_bundle = self.certificates().any(|der| der.as_ref() == leaf.as_raw());
+        all([check_served(&served), search.run(leaf, is_in_bundle)])
+    }
+}
