@@ -1,5 +1,10 @@
-# Runs `kubelet-certs check` from inside the cluster, where the nodes can be reached. `kubectl logs`
-# may be the very thing that is broken, so read the result from the pod's status:
+# Runs `kubelet-certs check` from inside the cluster, where the nodes can be reached. A Job runs only
+# once, and applying it again changes nothing, so always start it with both of these:
+#
+#   kubectl -n kube-system delete job kubelet-certs-check --ignore-not-found --cascade=foreground
+#   kubectl apply -f deploy/check-job.yaml
+#
+# `kubectl logs` may be the very thing that is broken, so once it has ended, read the pod's status:
 #
 #   kubectl -n kube-system get pods -l job-name=kubelet-certs-check \
 #     -o 'jsonpath={.items[*].status.containerStatuses[*].state.terminated.message}'
@@ -57,6 +62,9 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
+  # These show an approver, and who passes --kubelet-insecure-tls. They also show every value that
+  # is written into a pod template. Without this rule, those two findings are "unknown".
+  - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -65,12 +73,16 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubelet-
 subjects:
   - {kind: ServiceAccount, name: kubelet-certs-check, namespace: kube-system}
 ---
-# The API server's pods show its order of address types.
+# The API server's pods show its flags. The ConfigMaps have the cluster's CA and kubeadm's settings.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: kubelet-certs-check, namespace: kube-system}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt, kubeadm-config, kubelet-config]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -52,7 +52,7 @@ reasons! {
     Denied => "Correct what the approver objects to; a new request follows by itself.",
     /// The signer marked the request as failed.
     SigningFailed => "Correct what the signer objects to; a new request follows by itself.",
-    /// The signer's answer is of no use.
+    /// The signer's answer, or the certificate that is served, is of no use.
     BadCertificate => "Check the signer's settings and both clocks.",
     /// The API server does not answer, or there are no credentials yet.
     ApiUnreachable => "Check the kubeconfig, and the network path to the API server.",
@@ -61,11 +61,12 @@ reasons! {
     /// The certificate folder cannot be written.
     StoreFailed => "Free some space, or make the certificate folder writable.",
     /// There is no certificate from the signer.
-    NoCertificate => "Run kubelet-certs on the node, or set the kubelet's serverTLSBootstrap.",
+    NoCertificate => "Restart a kubelet that has serverTLSBootstrap, so that it files a request, or \
+        start `kubelet-certs run` on the node.",
     /// The certificate is outside its validity period.
-    Expired => "Check the node's clock, and why the certificate was not renewed.",
+    Expired => "See why the certificate was not renewed, and that the node's clock is right.",
     /// The certificate does not chain to the trusted CA.
-    UntrustedIssuer => "Run kubelet-certs on the node, or set the kubelet's serverTLSBootstrap.",
+    UntrustedIssuer => "Have the node request a certificate from that CA, or name the right CA.",
     /// The certificate lacks an address that clients dial.
     NameNotCovered => "Have the node request a certificate for its current addresses.",
     /// A good certificate was issued, and the kubelet serves another.

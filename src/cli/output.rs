@@ -1,6 +1,5 @@
 //! Results on standard output: tables, fields, JSON and colour.
 
-use std::fmt::Write as _;
 use std::io::{self, Write as _};
 
 use anstyle::{AnsiColor, Style};
@@ -26,9 +25,10 @@ pub(super) fn print(text: &str) -> Result<(), Error> {
 pub(super) fn print_json(value: &serde_json::Value) -> Result<(), Error> {
     let mut text = String::new();
     for c in format!("{value:#}\n").chars() {
-        match c != '\n' && text::is_unsafe(c) {
-            true => _ = write!(text, "\\u{:04x}", u32::from(c)),
-            false => text.push(c),
+        if c != '\n' && text::is_unsafe(c) {
+            text += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            text.push(c);
         }
     }
     print(&text)
@@ -59,12 +59,12 @@ pub(super) fn table(rows: &[Vec<String>]) -> String {
     let widest =
         |column| rows.iter().filter_map(|row| row.get(column)).map(width).max().unwrap_or(0);
     // One very long cell must not pad every other row.
-    let widths = columns.map(|column: usize| widest(column).min(80)).collect::<Vec<_>>();
+    let widths = columns.map(|column: usize| widest(column).min(WIDEST_COLUMN)).collect::<Vec<_>>();
     let mut text = String::new();
     for row in rows {
         let cells = row.iter().zip(&widths);
         let cells = cells.map(|(cell, full)| {
-            format!("{cell}{}", " ".repeat(full.saturating_sub(width(cell)) + 3))
+            format!("{cell}{}", " ".repeat(full.saturating_sub(width(cell)) + GAP))
         });
         text.extend([cells.collect::<String>().trim_end(), "\n"]);
     }
@@ -76,3 +76,6 @@ pub(super) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -
     let row = |(label, value)| vec![format!("{label}:"), value];
     table(&fields.into_iter().map(row).collect::<Vec<_>>())
 }
+
+const WIDEST_COLUMN: usize = 80;
+const GAP: usize = 3;

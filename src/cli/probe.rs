@@ -1,18 +1,23 @@
 //! Shakes hands with a kubelet to see its certificate, and sends nothing after that.
 
-use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustls::ClientConfig;
 use rustls::client::Resumption;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::ServerName;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, InvalidMessage,
+    SignatureScheme,
+};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
-use crate::cluster::AnyCertificate;
+use crate::certificate::{ChainError, Trust};
 use crate::{Certificate, crypto, text};
 
 /// What came of a dial.
@@ -22,6 +27,31 @@ pub(crate) enum Probed {
     /// It took the connection, and gave no certificate that it has the key of.
     NoCertificate(String),
     Unreachable(String),
+}
+
+/// What came of a dial, and whether a Go client would have seen the same.
+#[derive(Clone, Debug)]
+pub(crate) struct Handshake {
+    pub(crate) probed: Probed,
+    /// What this build lacks to tell.
+    pub(crate) doubt: Option<String>,
+}
+
+impl Handshake {
+    pub(crate) fn was_answered(&self) -> bool {
+        !matches!(self.probed, Probed::Unreachable(_))
+    }
+
+    fn doubtful(cause: String) -> Self {
+        let doubt = format!("this build cannot read what the kubelet serves ({cause})");
+        Self { probed: Probed::NoCertificate(cause), doubt: Some(doubt) }
+    }
+}
+
+impl From<Probed> for Handshake {
+    fn from(probed: Probed) -> Self {
+        Self { probed, doubt: None }
+    }
 }
 
 pub(crate) struct Prober {
@@ -41,50 +71,173 @@ impl Prober {
     }
 
     pub(crate) async fn probe(&self, host: &str, port: u16) -> Probed {
-        let (deadline, limit) =
-            (Instant::now() + self.timeout, humantime::format_duration(self.timeout));
+        self.shake_hands(host, port).await.probed
+    }
+
+    pub(crate) async fn shake_hands(&self, host: &str, port: u16) -> Handshake {
+        let unreachable = |cause: String| Handshake::from(Probed::Unreachable(cause));
+        if is_misspelled_ip(host) {
+            return unreachable("the address is neither an IP nor a name".to_owned());
+        }
+        let deadline = Instant::now() + self.timeout;
+        let limit = humantime::format_duration(self.timeout);
         let stream = match timeout_at(deadline, TcpStream::connect((host, port))).await {
             Ok(Ok(stream)) => stream,
-            Ok(Err(error)) => return Probed::Unreachable(text::root_cause(&error)),
-            Err(_) => return Probed::Unreachable(format!("no connection in {limit}")),
+            Ok(Err(error)) => return unreachable(text::root_cause(&error)),
+            Err(_) => return unreachable(format!("no connection in {limit}")),
         };
-        let verifier = AnyCertificate::new(&self.provider);
-        let connector = match self.connector(verifier.clone()) {
+        let observer = Arc::new(Observer {
+            algorithms: self.provider.signature_verification_algorithms,
+            chain: OnceLock::new(),
+            proof: OnceLock::new(),
+        });
+        let connector = match self.connector(observer.clone()) {
             Ok(connector) => connector,
-            Err(error) => return Probed::Unreachable(error.to_string()),
+            Err(error) => return unreachable(error.to_string()),
         };
         let name = ServerName::try_from(host.to_owned()).ok().filter(|_| self.sends_name);
         // rustls sends no name for an IP.
         let name = name.unwrap_or(ServerName::from(Ipv4Addr::UNSPECIFIED));
-        let shaken = timeout_at(deadline, connector.connect(name, stream)).await;
-        match (shaken, verifier.seen.get()) {
-            (Err(_), _) => Probed::Unreachable(format!("no handshake in {limit}")),
-            (Ok(Err(error)), Some(chain)) if wants_client_certificate(&error) => read(chain),
-            (Ok(Err(error)), _) => Probed::NoCertificate(text::root_cause(&error)),
-            (Ok(Ok(_)), chain) => read(chain.map_or(&[], Vec::as_slice)),
+        match timeout_at(deadline, connector.connect(name, stream)).await {
+            Err(_) => unreachable(format!("no handshake in {limit}")),
+            Ok(Ok(_)) => observer.conclude(),
+            // In TLS 1.2, a server that demands a client certificate says so after its own proof.
+            Ok(Err(error)) if is_alert(&error) && observer.proof.get().is_some() => {
+                observer.conclude()
+            }
+            Ok(Err(error)) if may_be_our_lack(&error) => {
+                Handshake::doubtful(text::root_cause(&error))
+            }
+            Ok(Err(error)) => Probed::NoCertificate(text::root_cause(&error)).into(),
         }
     }
 
-    fn connector(&self, verifier: Arc<AnyCertificate>) -> Result<TlsConnector, rustls::Error> {
+    fn connector(&self, observer: Arc<Observer>) -> Result<TlsConnector, rustls::Error> {
         let mut config = ClientConfig::builder_with_provider(self.provider.clone())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(verifier)
+            .with_custom_certificate_verifier(observer)
             .with_no_client_auth();
         config.resumption = Resumption::disabled();
         Ok(Arc::new(config).into())
     }
 }
 
-/// In TLS 1.2, a server that demands a client certificate says so after it has shown its own.
-fn wants_client_certificate(error: &std::io::Error) -> bool {
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(rustls::Error::AlertReceived(_)))
+/// Takes any chain and remembers it. rustls's own check of the server's proof would refuse
+/// certificates that Go accepts, so the proof is checked against the bare key.
+#[derive(Debug)]
+struct Observer {
+    algorithms: WebPkiSupportedAlgorithms,
+    chain: OnceLock<Vec<CertificateDer<'static>>>,
+    /// Set once the server has signed. It holds why the signature could not be checked.
+    proof: OnceLock<Option<String>>,
 }
 
-fn read(chain: &[rustls::pki_types::CertificateDer<'static>]) -> Probed {
-    match Certificate::from_chain(chain.to_vec()) {
-        Ok(certificate) => Probed::Served(certificate),
-        Err(error) => Probed::NoCertificate(error.to_string()),
+impl Observer {
+    fn conclude(&self) -> Handshake {
+        match Certificate::from_chain(self.chain.get().cloned().unwrap_or_default()) {
+            Ok(certificate) => {
+                let doubt = self.proof.get().cloned().flatten();
+                let doubt = doubt.map(|cause| format!("the kubelet's key is not proven: {cause}"));
+                Handshake { probed: Probed::Served(certificate), doubt }
+            }
+            Err(error) => Handshake::doubtful(error.to_string()),
+        }
     }
+
+    fn check_proof(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let doubt = match Trust::verify_handshake(&self.algorithms, leaf, message, signed) {
+            Ok(()) => None,
+            Err(ChainError::Undetermined(cause)) => Some(cause),
+            Err(ChainError::Untrusted(_)) => return Err(CertificateError::BadSignature.into()),
+        };
+        self.proof.get_or_init(|| doubt);
+        Ok(HandshakeSignatureValid::assertion())
+    }
+}
+
+impl ServerCertVerifier for Observer {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let chain = [leaf].into_iter().chain(intermediates);
+        self.chain.get_or_init(|| chain.map(|der| der.clone().into_owned()).collect());
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.check_proof(message, leaf, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.check_proof(message, leaf, signed)
+    }
+
+    /// What Go offers, whether or not this build can check it, so that the certificate is shown.
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![
+            SignatureScheme::RSA_PSS_SHA256,
+            SignatureScheme::ECDSA_NISTP256_SHA256,
+            SignatureScheme::ED25519,
+            SignatureScheme::RSA_PSS_SHA384,
+            SignatureScheme::RSA_PSS_SHA512,
+            SignatureScheme::RSA_PKCS1_SHA256,
+            SignatureScheme::RSA_PKCS1_SHA384,
+            SignatureScheme::RSA_PKCS1_SHA512,
+            SignatureScheme::ECDSA_NISTP384_SHA384,
+            SignatureScheme::ECDSA_NISTP521_SHA512,
+        ]
+    }
+}
+
+/// C's resolver reads `192.0.2.010` and `0xc000020a` as IPs, where Go looks them up as names.
+fn is_misspelled_ip(host: &str) -> bool {
+    let is_number =
+        |field: &str| field.starts_with("0x") || field.bytes().all(|c| c.is_ascii_digit());
+    host.parse::<IpAddr>().is_err() && host.split('.').all(is_number)
+}
+
+fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+fn is_alert(error: &io::Error) -> bool {
+    matches!(tls_error(error), Some(rustls::Error::AlertReceived(_)))
+}
+
+/// Go has cipher suites and a curve that rustls lacks, and takes a larger chain.
+fn may_be_our_lack(error: &io::Error) -> bool {
+    use AlertDescription::{HandshakeFailure, InsufficientSecurity};
+    use InvalidMessage::{CertificatePayloadTooLarge, HandshakePayloadTooLarge};
+    use rustls::Error::{AlertReceived, InvalidMessage as Invalid, PeerIncompatible};
+    let is_buffer_full = tls_error(error).is_none() && error.kind() == io::ErrorKind::InvalidData;
+    is_buffer_full
+        || matches!(
+            tls_error(error),
+            Some(
+                AlertReceived(HandshakeFailure | InsufficientSecurity)
+                    | Invalid(CertificatePayloadTooLarge | HandshakePayloadTooLarge)
+                    | PeerIncompatible(_)
+            )
+        )
 }

@@ -1,29 +1,17 @@
-//! From what was seen of one node to its root cause. It decides, and does no I/O.
+//! From one node's symptom to its root cause, with its request, its settings and its neighbours.
 
+use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
+use super::Cure;
+use super::evidence::{Evidence, Relayed};
 use super::requests::{NewestRequest, RequestState};
-use crate::certificate::{Assessment, Fault, Names, Profile, Requirements, Trust};
-use crate::cli::probe::Probed;
+use super::symptom::{Standard, Symptom};
+use crate::certificate::Profile;
 use crate::condition::Condition;
 use crate::node::{Endpoint, NodeAddress};
 use crate::rotation::renewal_window;
 use crate::{Certificate, Reason, clock, text};
-
-/// Everything that is known about one node.
-pub(super) struct Evidence {
-    pub(super) name: String,
-    pub(super) addresses: Vec<NodeAddress>,
-    /// `None` if the Node has no address of a preferred type.
-    pub(super) dial: Option<(Endpoint, Dial)>,
-    pub(super) request: Option<NewestRequest>,
-}
-
-pub(super) enum Dial {
-    Direct(Probed),
-    /// The API server dialled, and reports this fault or none.
-    Relayed(Option<Condition>),
-}
 
 /// The diagnosis of one node.
 #[derive(Debug)]
@@ -32,87 +20,165 @@ pub(crate) struct Finding {
     pub(crate) addresses: Vec<NodeAddress>,
     pub(crate) endpoint: Option<Endpoint>,
     pub(crate) condition: Condition,
+    pub(crate) cure: Cure,
     pub(crate) warnings: Vec<String>,
     pub(crate) certificate: Option<Certificate>,
     pub(crate) request: Option<NewestRequest>,
-    /// The dial failed, which may say more about where it came from than about the node.
-    pub(crate) is_unseen: bool,
+    /// It is not `Ready`, and yet the API server may verify it.
+    pub(crate) is_doubtful: bool,
+    /// The other node whose certificate answered at its address.
+    pub(crate) answered_by: Option<String>,
+    /// The API server has dialled it for us.
+    pub(crate) was_relayed: bool,
+    /// The API server reached it, though it serves the kubelet's self-signed default.
+    pub(crate) was_reached_unverified: bool,
+    pub(crate) is_control_plane: bool,
 }
 
-pub(super) fn diagnose(evidence: Evidence, trust: Option<&Trust>, now: SystemTime) -> Finding {
-    let Evidence { name, addresses, dial, request } = evidence;
-    let (endpoint, dial) = dial.unzip();
-    let host = endpoint.as_ref().map_or("", |endpoint| endpoint.host.as_str());
-    let fault_of = |certificate: &Certificate| fault(certificate, host, trust, now);
-    let (certificate, symptom) = match dial {
-        None => {
-            let types = text::list(addresses.iter().map(|entry| entry.kind));
-            (
-                None,
-                Some(Condition::new(
-                    Reason::NoMatchingAddress,
-                    format!("the Node's address types are only {types}"),
-                )),
-            )
+/// What the other Nodes show.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    pub(super) names: HashSet<String>,
+    /// The Nodes that are dialled at each `host:port`.
+    pub(super) by_endpoint: HashMap<String, Vec<String>>,
+}
+
+pub(super) fn diagnose(
+    evidence: &Evidence,
+    neighbours: &Neighbours,
+    standard: &Standard<'_>,
+) -> Finding {
+    let Evidence { node, request, .. } = evidence;
+    let now = standard.now;
+    let outage = node.outage(now);
+    let answered_by = evidence.other_owner();
+    // A certificate by an unknown name, on a node that is up, is merely its own odd certificate.
+    let answered_by = answered_by.filter(|it| outage.is_some() || neighbours.names.contains(*it));
+    let mix_up = answered_by.map(|other| {
+        let answered = format!("{} answered at its address", text::printable(other));
+        match &outage {
+            Some(outage) => (format!("{outage}, and {answered}"), Cure::NodeDown),
+            None => (answered, Cure::SharedAddress),
         }
-        Some(Dial::Relayed(symptom)) => (None, symptom),
-        Some(Dial::Direct(Probed::Served(served))) => (Some(served.clone()), fault_of(&served)),
-        Some(Dial::Direct(Probed::NoCertificate(cause))) => (
-            None,
-            Some(Condition::new(
-                Reason::NoCertificate,
-                format!("the kubelet gave no certificate: {cause}"),
-            )),
-        ),
-        Some(Dial::Direct(Probed::Unreachable(cause))) => (
-            None,
-            Some(Condition::new(
-                Reason::Unreachable,
-                format!("the dial failed from here: {cause}"),
-            )),
-        ),
-    };
-    let is_unseen = symptom.as_ref().is_some_and(|it| it.reason == Reason::Unreachable);
+    });
     let held_up = request.as_ref().and_then(|request| request.hold_up(now));
-    let mut warnings = Vec::new();
-    if endpoint.as_ref().is_some_and(|endpoint| endpoint.is_fallback) {
-        warnings.push("the Node has no addresses, so its name was dialled".to_owned());
+    let mut warnings = Vec::from_iter(sharers(evidence, neighbours));
+    let is_shared = !warnings.is_empty();
+
+    let verdict = standard.judge(evidence);
+    let is_doubtful = verdict.as_ref().is_err_and(|symptom| !symptom.is_certain);
+    let (condition, cure) = match (verdict, mix_up) {
+        (Ok(()), mix_up) => {
+            let (warning, cure) = mix_up.unzip();
+            warnings.extend(warning);
+            warnings.extend(evidence.served().and_then(|served| overdue(served, now)));
+            let message = match evidence.relayed {
+                Some(Relayed::Reached) => "the API server reaches it",
+                _ => "its certificate verifies",
+            };
+            (Condition::new(Reason::Ready, message), cure.unwrap_or(Cure::Usual(Reason::Ready)))
+        }
+        (Err(symptom), Some((what, cure))) if symptom.reason != Reason::Undetermined => {
+            (Condition::new(Reason::WrongNode, format!("{what}; {}", symptom.message)), cure)
+        }
+        (Err(symptom), mix_up) => {
+            warnings.extend(mix_up.map(|(what, _)| what));
+            let cause = root_cause(symptom, evidence, standard);
+            // The approver will not approve an address that two Nodes claim.
+            let is_blocked = is_shared && cause.reason == Reason::AwaitingApproval;
+            let cure = match &outage {
+                Some(_) if is_blocked => Cure::NodeDown,
+                None if is_blocked => Cure::SharedAddress,
+                _ => cause.cure,
+            };
+            (Condition::new(cause.reason, cause.message), cure)
+        }
+    };
+    let held_up = held_up.filter(|held_up| held_up.reason != condition.reason);
+    warnings.extend(held_up.map(|it| format!("{}: {}", it.reason, it.message)));
+
+    Finding {
+        name: node.name.clone(),
+        addresses: node.addresses.clone(),
+        endpoint: evidence.endpoint.clone(),
+        condition,
+        cure,
+        warnings,
+        certificate: evidence.served().cloned(),
+        request: request.clone(),
+        is_doubtful,
+        answered_by: answered_by.map(text::printable),
+        was_relayed: matches!(evidence.relayed, Some(Relayed::Reached | Relayed::Failed(_))),
+        was_reached_unverified: evidence.relayed == Some(Relayed::Reached)
+            && evidence.served().is_some_and(Certificate::is_kubelet_default),
+        is_control_plane: node.is_control_plane,
+    }
+}
+
+fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) -> Symptom {
+    let Evidence { node, request, settings, .. } = evidence;
+    let because = |reason, cure, cause: String| Symptom {
+        reason,
+        cure,
+        message: format!("{cause}, and {}", symptom.message),
+        ..symptom.clone()
+    };
+    if let Some(outage) = node.outage(standard.now)
+        && symptom.reason == Reason::Unreachable
+    {
+        return because(Reason::Unreachable, Cure::NodeDown, outage);
+    }
+    if !node.has_ip() && symptom.reason != Reason::Undetermined {
+        let reason = Reason::WaitingForIP;
+        return because(reason, Cure::Usual(reason), "the Node has no IP".to_owned());
+    }
+    if let Reason::NoMatchingAddress | Reason::Unreachable | Reason::Undetermined = symptom.reason {
+        return symptom;
     }
 
-    let condition = match symptom {
-        None => {
-            warnings.extend(certificate.as_ref().and_then(|served| overdue(served, now)));
-            warnings.extend(held_up.map(|it| format!("{}: {}", it.reason, it.message)));
-            let message = match certificate {
-                Some(_) => "its certificate verifies",
-                None => "the API server reaches it",
-            };
-            Condition::new(Reason::Ready, message)
-        }
-        Some(symptom) if !addresses.iter().any(|entry| entry.ip().is_some()) => Condition::new(
-            Reason::WaitingForIP,
-            format!("the Node has no IP, and {}", symptom.message),
-        ),
-        Some(symptom)
-            if matches!(symptom.reason, Reason::NoMatchingAddress | Reason::Unreachable) =>
-        {
-            warnings.extend(held_up.map(|it| format!("{}: {}", it.reason, it.message)));
-            symptom
-        }
-        Some(symptom) => {
-            let stale = request.as_ref().and_then(|request| match &request.state {
-                RequestState::Issued(Some(issued)) if fault_of(issued).is_none() => {
-                    Some(Condition::new(
-                        Reason::StaleCertificate,
-                        format!("request {} was issued, but {}", request.name, symptom.message),
-                    ))
-                }
-                _ => None,
-            });
-            held_up.or(stale).unwrap_or(symptom)
-        }
+    // No request, however it ends, replaces a fixed file.
+    let is_default = symptom.cure == Cure::KubeletDefault;
+    let requests_own = settings.as_ref().is_some_and(|it| it.server_tls_bootstrap);
+    let fixed_file = settings.as_ref().and_then(|it| it.fixed_file());
+    if let Some(file) = fixed_file.filter(|_| !is_default || requests_own) {
+        let is_other_ca = matches!(symptom.cure, Cure::OtherSigner | Cure::OtherAuthority);
+        let cure =
+            if is_other_ca && !requests_own { Cure::OtherAuthority } else { Cure::FixedFile };
+        return because(symptom.reason, cure, format!("the kubelet's tlsCertFile is {file}"));
+    }
+    let Some(request) = request else {
+        return symptom;
     };
-    Finding { name, addresses, endpoint, condition, warnings, certificate, request, is_unseen }
+    let is_from_run = request.name.starts_with(Profile::SERVING.request_prefix);
+    let is_self_made = is_default || matches!(symptom.cure, Cure::FixedFile | Cure::OtherAuthority);
+    if is_self_made && !is_from_run {
+        let cure = if is_default { Cure::LostSetting } else { Cure::FixedFile };
+        return because(symptom.reason, cure, format!("the node filed request {}", request.name));
+    }
+
+    if let Some(Condition { reason, message, .. }) = request.hold_up(standard.now) {
+        return Symptom { reason, message, cure: Cure::Usual(reason), ..symptom };
+    }
+    let host = evidence.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
+    match (&request.state, host) {
+        (RequestState::Issued(Some(issued)), Some(host))
+            if symptom.cure != Cure::SeeTheCertificate
+                && standard.fault(issued, host).is_none() =>
+        {
+            let reason = Reason::StaleCertificate;
+            let cure = if is_self_made { Cure::UnusedFile } else { Cure::Usual(reason) };
+            because(reason, cure, format!("request {} was issued", request.name))
+        }
+        _ => symptom,
+    }
+}
+
+/// Names the other Nodes that are dialled at the same place.
+fn sharers(evidence: &Evidence, neighbours: &Neighbours) -> Option<String> {
+    let endpoint = evidence.endpoint.as_ref()?.to_string();
+    let names = neighbours.by_endpoint.get(&endpoint).filter(|names| names.len() > 1)?;
+    let others = text::list(names.iter().filter(|name| **name != evidence.node.name));
+    Some(format!("{endpoint} is also the address of {others}"))
 }
 
 impl NewestRequest {
@@ -138,53 +204,8 @@ impl NewestRequest {
     }
 }
 
-fn fault(
-    certificate: &Certificate,
-    host: &str,
-    trust: Option<&Trust>,
-    now: SystemTime,
-) -> Option<Condition> {
-    let required = Requirements {
-        profile: Profile::SERVING,
-        node_name: None,
-        names: Names::Dialled(host),
-        trust: trust.map(|trust| trust as _),
-    };
-    let fault = Assessment::new(certificate, &required, now).faults(now).next()?;
-    let reason = if fault == Fault::Placeholder { Reason::UntrustedIssuer } else { fault.reason() };
-    Some(Condition::new(reason, format!("the served certificate {fault}")))
-}
-
 fn overdue(certificate: &Certificate, now: SystemTime) -> Option<String> {
     let (_, latest) = renewal_window(certificate.not_before(), certificate.not_after());
     (now > latest)
         .then(|| format!("the certificate is overdue for renewal since {}", text::time(latest)))
-}
-
-/// Whether a refusal is in a kubelet's words, and not in those of a gateway before the API server.
-pub(super) fn is_from_kubelet(body: &str) -> bool {
-    let starts = ["Forbidden (user=", "Authorization error (user=", "[+]", "[-]"];
-    body == "Unauthorized" || starts.iter().any(|start| body.starts_with(start))
-}
-
-/// Reads the API server's account of a failed dial, which is Go's error text.
-pub(super) fn relayed_fault(message: &str) -> Condition {
-    let has = |parts: &[&str]| parts.iter().any(|part| message.contains(part));
-    let reason = if has(&["x509: certificate has expired"]) {
-        Reason::Expired
-    } else if has(&[
-        "x509: certificate is valid for",
-        "x509: certificate is not valid for",
-        "x509: cannot validate",
-        "x509: certificate relies on",
-    ]) {
-        Reason::NameNotCovered
-    } else if has(&["x509:"]) {
-        Reason::UntrustedIssuer
-    } else if has(&["tls:", "EOF", "connection reset"]) {
-        Reason::NoCertificate
-    } else {
-        Reason::Unreachable
-    };
-    Condition::new(reason, format!("the API server says {}", text::quoted(message)))
 }

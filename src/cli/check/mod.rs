@@ -1,13 +1,33 @@
 //! Says, for each node of any cluster, whether the API server could verify it, and if not, why.
+//! For the cluster, it says whether verification is on and will stay on.
+//!
+//! `facts`, `requests`, `dial` and `survey` gather the evidence, and `node_files` does for `status`,
+//! which judges by the same rules. The other modules only decide.
 
-mod api_server;
+mod assumptions;
+mod cure;
 mod diagnosis;
+mod dial;
+mod evidence;
+mod facts;
+mod node_files;
+mod objects;
+mod relayed;
 mod report;
 mod requests;
+mod stored;
 mod survey;
+mod symptom;
 #[cfg(test)]
 mod tests;
+mod text;
+mod verification;
 
+pub(crate) use cure::Cure;
 pub(crate) use diagnosis::Finding;
-pub(crate) use report::{Report, Verification};
-pub(crate) use survey::Survey;
+pub(crate) use facts::{Distribution, Facts, KubeletSettings};
+pub(crate) use node_files::NodeFiles;
+pub(crate) use report::{Answer, Report};
+pub(crate) use stored::{Stored, StoredStandard, Verdict};
+pub(crate) use survey::{Survey, read_addresses};
+pub(crate) use verification::Verification;

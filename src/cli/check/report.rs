@@ -4,37 +4,35 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::Finding;
+use super::assumptions::{Authority, Order};
 use super::requests::{NewestRequest, RequestState};
+use super::{Facts, Finding, Verification};
 use crate::cli::output;
-use crate::node::AddressType;
 use crate::{Reason, text};
 
 pub(crate) struct Report {
+    /// One for each node, by name.
     pub(crate) findings: Vec<Finding>,
-    pub(crate) address_types: Vec<AddressType>,
-    pub(crate) address_types_from: &'static str,
-    /// Where the CA came from.
-    pub(crate) authority: String,
+    pub(crate) order: Order,
+    pub(crate) authority: Authority,
+    pub(crate) facts: Facts,
     pub(crate) notes: Vec<String>,
+    /// How many kubelets showed their `configz`.
+    pub(crate) configz_reads: usize,
     /// Only some of the Nodes were asked about.
     pub(crate) is_partial: bool,
-    /// Some API servers dial other addresses than those that were checked.
-    pub(crate) has_other_orders: bool,
     pub(crate) is_relayed: bool,
-    /// `None` if the API server's pods cannot be seen.
-    pub(crate) api_server_verifies: Option<bool>,
     pub(crate) now: SystemTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verification {
+pub(crate) enum Answer {
     Yes,
     No,
     Unknown,
 }
 
-impl Verification {
+impl Answer {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Yes => "yes",
@@ -49,57 +47,75 @@ impl Report {
         !self.findings.is_empty() && self.findings.iter().all(Finding::is_ready)
     }
 
-    /// The answer, and why. It is "yes" only for what was seen to verify.
-    pub(crate) fn verification(&self) -> (Verification, String) {
+    /// Whether verification can be turned on, and why. It is "yes" only for what was seen to verify.
+    pub(crate) fn can_verify(&self) -> (Answer, String) {
         let total = self.findings.len();
-        let unseen = self.findings.iter().filter(|it| it.is_unseen).count();
-        let failing = self.findings.iter().filter(|it| !it.is_ready()).count() - unseen;
+        let count = |is_counted: fn(&Finding) -> bool| {
+            self.findings.iter().filter(|finding| is_counted(finding)).count()
+        };
+        let failing = count(|it| it.verifies() == Answer::No);
+        let unseen =
+            count(|it| it.is_doubtful && it.certificate.is_none() && !it.is_undetermined());
+        let unjudged = count(|it| it.is_doubtful) - unseen;
         let origin = if self.is_relayed { "the API server" } else { "here" };
-        let unseen_text = format!("{unseen} of {total} nodes could not be dialled from {origin}");
-        match (failing, unseen) {
-            _ if total == 0 => (Verification::Unknown, "no Node was found".into()),
-            (1.., 0) => (Verification::No, format!("{failing} of {total} nodes would fail")),
-            (1.., _) => (
-                Verification::No,
-                format!("{failing} of {total} nodes would fail, and {unseen_text}"),
-            ),
-            (0, 1..) => (
-                Verification::Unknown,
-                format!("{unseen_text}; run check where the nodes can be reached"),
-            ),
-            _ if self.is_relayed && self.api_server_verifies != Some(true) => (
-                Verification::Unknown,
-                "the API server reaches every node, but is not known to verify them; run check as \
-                 a Job"
-                    .into(),
-            ),
-            _ if self.has_other_orders => (
-                Verification::Unknown,
-                "the API servers differ in their address order; check each with \
-                 --kubelet-preferred-address-types"
-                    .into(),
-            ),
-            _ if self.is_partial => (
-                Verification::Yes,
-                format!("for the {total} selected; the other nodes were not checked"),
-            ),
-            _ => (Verification::Yes, format!("{total} of {total} nodes verify")),
+        let problems = [
+            (failing, "would fail".to_owned()),
+            (unseen, format!("could not be dialled from {origin}")),
+            (unjudged, "could not be judged".to_owned()),
+        ];
+        let problems = problems.iter().filter(|(count, _)| *count > 0);
+        let problems = problems.map(|(count, what)| format!("{count} of {total} nodes {what}"));
+        let problems = problems.collect::<Vec<_>>().join(", and ");
+        if total == 0 {
+            return (Answer::Unknown, "no Node was found".to_owned());
+        } else if failing > 0 {
+            return (Answer::No, problems);
+        } else if !problems.is_empty() {
+            return (Answer::Unknown, problems);
         }
+
+        let mut why = if self.is_partial {
+            format!("for the {total} selected; the other nodes were not checked")
+        } else {
+            format!("{total} of {total} nodes verify")
+        };
+        let mixed_up = count(|it| it.answered_by.is_some());
+        if mixed_up > 0 {
+            why += &format!(", but another node answered for {mixed_up} of them");
+        }
+        (Answer::Yes, why)
+    }
+
+    pub(crate) fn verification(&self) -> Verification {
+        let every_node_verifies = self.all_ready() && !self.is_partial;
+        Verification::new(&self.facts, &self.findings, every_node_verifies, self.now)
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let (answer, why) = self.verification();
+        let (answer, why) = self.can_verify();
+        let verification = self.verification();
+        let gaps = verification.gaps.iter().map(|gap| {
+            let status = if gap.is_certain { "failed" } else { "unknown" };
+            json!({ "id": gap.id, "status": status, "message": gap.message, "cure": gap.cure })
+        });
         json!({
             "assumed": {
-                "addressTypes": self.address_types,
-                "addressTypesFrom": self.address_types_from,
-                "certificateAuthority": self.authority,
+                "addressTypes": self.order.types,
+                "addressTypesFrom": self.order.source,
+                "addressTypesAreGuessed": self.order.is_guess,
+                "certificateAuthority": self.authority.source,
+                "distribution": self.facts.distribution.name(),
+                "configzReads": self.configz_reads,
                 "viaApiServer": self.is_relayed,
             },
             "notes": self.notes,
-            "nodes": self.findings.iter().map(|it| it.to_json(self.now)).collect::<Vec<_>>(),
+            "nodes": self.findings.iter().map(|it| it.to_json(self)).collect::<Vec<_>>(),
             "canVerify": answer.as_str(),
             "summary": why,
+            "verification": {
+                "enabled": verification.enabled.as_str(),
+                "findings": gaps.collect::<Vec<_>>(),
+            },
         })
     }
 }
@@ -109,12 +125,27 @@ impl Finding {
         self.condition.reason == Reason::Ready
     }
 
+    fn is_undetermined(&self) -> bool {
+        self.condition.reason == Reason::Undetermined
+    }
+
+    /// Whether an API server that verifies kubelets accepts this one.
+    pub(crate) fn verifies(&self) -> Answer {
+        if self.is_ready() {
+            Answer::Yes
+        } else if self.is_doubtful {
+            Answer::Unknown
+        } else {
+            Answer::No
+        }
+    }
+
     /// The newest request, unless it was issued.
     pub(crate) fn open_request(&self) -> Option<&NewestRequest> {
         self.request.as_ref().filter(|it| !matches!(it.state, RequestState::Issued(_)))
     }
 
-    fn to_json(&self, now: SystemTime) -> Value {
+    fn to_json(&self, report: &Report) -> Value {
         let addresses = self.addresses.iter().map(|entry| {
             let covered = self.certificate.as_ref().map(|it| it.covers(&entry.address));
             json!({ "type": entry.kind, "address": entry.address, "covered": covered })
@@ -124,7 +155,7 @@ impl Finding {
             json!({
                 "name": request.name,
                 "names": request.names,
-                "reason": request.hold_up(now).map(|it| it.reason),
+                "reason": request.hold_up(report.now).map(|it| it.reason),
                 "created": request.created.map(text::time),
                 "approveCommand": advice.clone().and_then(Result::ok),
                 "objection": advice.and_then(Result::err),
@@ -136,7 +167,9 @@ impl Finding {
             "endpointIsFallback": self.endpoint.as_ref().is_some_and(|it| it.is_fallback),
             "reason": self.condition.reason,
             "message": self.condition.message,
-            "cure": self.condition.reason.cure(),
+            "cure": self.cure.text(report.facts.distribution),
+            "verifies": self.verifies().as_str(),
+            "answeredBy": self.answered_by,
             "warnings": self.warnings,
             "addresses": addresses.collect::<Vec<_>>(),
             "certificate": self.certificate.as_ref().map(output::certificate_json),

@@ -1,33 +1,39 @@
-//! Gathers the evidence: Nodes, their requests, and a dial of each.
+//! Gathers the evidence: the cluster's facts, its Nodes, their requests, and a dial of each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use kube::api::GetParams;
+use futures_util::{StreamExt, stream};
+use tokio::task::JoinSet;
 
-use super::Report;
-use super::api_server::ApiServers;
-use super::diagnosis::{Dial, Evidence, diagnose, is_from_kubelet, relayed_fault};
+use super::assumptions::{Authority, CLUSTER_CA, Certainty, OPENSHIFT_CA, Order};
+use super::diagnosis::{Neighbours, diagnose};
+use super::dial::Dialler;
+use super::evidence::{Evidence, Node, Relayed};
+use super::facts::{Unread, config_map};
+use super::objects::NodeObject;
 use super::requests::newest_requests;
+use super::symptom::Standard;
+use super::{Distribution, Facts, Finding, Report};
 use crate::certificate::Trust;
+use crate::certificate::pem::Blocks;
 use crate::cli::approver::Policy;
-use crate::cli::approver::objects::{NODES, Node};
-use crate::cli::probe::Prober;
-use crate::cluster::{Api, ApiError, Selection, path_segment};
-use crate::condition::Condition;
-use crate::node::{self, AddressType, Endpoint};
-use crate::{Error, Reason, crypto, text};
+use crate::cluster::objects::NODES;
+use crate::cluster::{Api, Selection};
+use crate::node::{AddressType, NodeAddress};
+use crate::{Error, ErrorKind, Reason, crypto, text};
 
+/// What to check, and what to hold it to. It can be run any number of times.
 pub(crate) struct Survey {
     pub(crate) api: Api,
     /// With none, every Node that the selector matches.
     pub(crate) nodes: Vec<String>,
     pub(crate) selector: Option<String>,
-    /// With none, what the API server's pods show.
+    /// With none, what the cluster shows.
     pub(crate) address_types: Vec<AddressType>,
-    /// With none, the kubeconfig's CA.
+    /// With none, the cluster's CA.
     pub(crate) authority: Option<PathBuf>,
     pub(crate) via_api_server: bool,
     pub(crate) timeout: Duration,
@@ -36,79 +42,67 @@ pub(crate) struct Survey {
 
 impl Survey {
     /// `progress` is told how many nodes are done, and of how many.
-    pub(crate) async fn run(
-        &self,
-        mut progress: impl FnMut(usize, usize),
-    ) -> Result<Report, Error> {
-        let (trust, authority) = self.trust().await?;
-        let nodes = self.nodes().await?;
+    pub(crate) async fn run(&self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
+        let given = self.given_authority().await?;
+        let kubeconfigs = self.api.connection().await?.credentials.trust.clone();
+        let facts = Facts::read(&self.api).await;
         let mut notes = Vec::new();
-        let api_servers = ApiServers::read(&self.api).await;
-        let (address_types, address_types_from) = match (&self.address_types, &api_servers) {
-            (given, _) if !given.is_empty() => {
-                (given.clone(), "from --kubelet-preferred-address-types")
-            }
-            (_, Some(pods)) if pods.agree => {
-                (pods.address_types.clone(), "as the API server's pods show")
-            }
-            (_, Some(pods)) => (
-                pods.address_types.clone(),
-                "as the first API server's pod shows; the others differ",
-            ),
-            (_, None) => (
-                AddressType::DEFAULT_PREFERENCE.to_vec(),
-                "the API server's default, as its pods cannot be seen",
-            ),
+        if let Err(unread) = &facts.api_servers {
+            notes.push(format!("the API servers' flags could not be read: {unread}"));
+        }
+        let order = Order::choose(&self.address_types, &facts);
+        let authority = match given {
+            Some(given) => given,
+            None => self.clusters_authority(kubeconfigs, &facts, &mut notes).await?,
         };
-        let mut requests = newest_requests(&self.api, &self.policy).await.unwrap_or_else(|error| {
+
+        let dialler = Arc::new(Dialler::new(self.api.clone(), order.clone(), self.timeout));
+        let (evidence, requests) = tokio::join!(
+            self.dial_all(&dialler, facts.api_servers_verify(), progress),
+            newest_requests(&self.api, &self.policy),
+        );
+        let mut evidence = evidence?;
+        let mut requests = requests.unwrap_or_else(|error| {
             notes.push(format!("requests are left out: {error}"));
             HashMap::new()
         });
-
-        let total = nodes.len();
-        let prober = Prober::new(self.timeout, true);
-        let dial = async |node: Node| {
-            let Node { metadata, status, .. } = &node;
-            let dial = match node::endpoint(
-                &metadata.name,
-                &status.addresses,
-                node.kubelet_port(),
-                &address_types,
-            ) {
-                Some(endpoint) => {
-                    Some((endpoint.clone(), self.dial(&metadata.name, &endpoint, &prober).await?))
-                }
-                None => None,
-            };
-            Ok::<_, Error>(Evidence {
-                name: node.metadata.name,
-                addresses: node.status.addresses,
-                dial,
-                request: None,
-            })
-        };
-        let concurrency = if self.via_api_server { RELAYED_AT_ONCE } else { dials_at_once() };
-        let mut dials = std::pin::pin!(stream::iter(nodes).map(dial).buffer_unordered(concurrency));
-        let mut findings = Vec::with_capacity(total);
-        while let Some(mut evidence) = dials.try_next().await? {
-            let now = SystemTime::now();
-            evidence.request = requests.remove(&evidence.name);
-            findings.push(diagnose(evidence, trust.as_ref(), now));
-            progress(findings.len(), total);
+        for one in &mut evidence {
+            one.request = requests.remove(&one.node.name);
         }
+
+        let neighbours = self.neighbours(&evidence).await;
+        let is_as_it_stands = self.authority.is_none() && self.address_types.is_empty();
+        let standard = Standard {
+            order: &order,
+            authority: &authority,
+            facts: &facts,
+            is_about_today: self.via_api_server || is_as_it_stands,
+            now: SystemTime::now(),
+        };
+        let conclude = async |mut evidence: Evidence| {
+            let finding = diagnose(&evidence, &neighbours, &standard);
+            let is_worth_asking =
+                evidence.served().is_some() || finding.condition.reason == Reason::Undetermined;
+            if finding.is_ready() || !is_worth_asking {
+                return (finding, false);
+            }
+            dialler.ask_further(&mut evidence).await;
+            (diagnose(&evidence, &neighbours, &standard), evidence.settings.is_some())
+        };
+        let concluded = stream::iter(evidence).map(conclude).buffer_unordered(ASKED_AT_ONCE);
+        let (mut findings, had_settings): (Vec<Finding>, Vec<bool>) = concluded.unzip().await;
         findings.sort_by(|a, b| a.name.cmp(&b.name));
+        let now = standard.now;
         Ok(Report {
             findings,
-            address_types: address_types.clone(),
-            address_types_from,
+            order,
             authority,
+            facts,
             notes,
+            configz_reads: had_settings.into_iter().filter(|had| *had).count(),
             is_partial: self.is_partial(),
-            has_other_orders: self.address_types.is_empty()
-                && api_servers.as_ref().is_some_and(|pods| !pods.agree),
             is_relayed: self.via_api_server,
-            api_server_verifies: api_servers.map(|pods| pods.verify),
-            now: SystemTime::now(),
+            now,
         })
     }
 
@@ -116,74 +110,131 @@ impl Survey {
         self.selector.is_some() || !self.nodes.is_empty()
     }
 
-    /// The CA, and where it comes from.
-    async fn trust(&self) -> Result<(Option<Trust>, String), Error> {
-        if let Some(path) = &self.authority {
-            return Ok((
-                Some(Trust::read(path, &crypto::provider())?),
-                format!("the CA in {}", path.display()),
-            ));
-        }
-        let trust = self.api.connection().await?.credentials.trust.clone();
-        if trust.is_none() && !self.via_api_server {
-            return Err(Error::invalid(
-                "the kubeconfig has no CA; name the kubelets' with --kubelet-certificate-authority",
-            ));
-        }
-        Ok((trust, "the kubeconfig's CA".to_owned()))
+    async fn given_authority(&self) -> Result<Option<Authority>, Error> {
+        let Some(path) = self.authority.clone() else {
+            return Ok(None);
+        };
+        let source = format!("the CA in {}", path.display());
+        let read = tokio::task::spawn_blocking(move || Trust::read(&path, &crypto::provider()));
+        let trust = read.await.map_err(|error| Error::new(ErrorKind::Io, error))??;
+        Ok(Some(Authority { trust: Some(trust), source, certainty: Certainty::Known }))
     }
 
-    async fn nodes(&self) -> Result<Vec<Node>, Error> {
-        let mut selection = Selection::<Node>::new(NODES).labels(self.selector.as_deref());
+    /// A kubeconfig's CA may be only that of a gateway, so the cluster's own comes first.
+    async fn clusters_authority(
+        &self,
+        kubeconfigs: Option<Trust>,
+        facts: &Facts,
+        notes: &mut Vec<String>,
+    ) -> Result<Authority, Error> {
+        let (namespace, name, key) = match facts.distribution {
+            Distribution::OpenShift => ("openshift-config-managed", OPENSHIFT_CA, "ca-bundle.crt"),
+            _ => ("kube-system", CLUSTER_CA, "ca.crt"),
+        };
+        let parse = |pem: String| {
+            let certificates = Blocks::parse(&pem).map(|blocks| blocks.certificates);
+            let trust = certificates.and_then(|it| Trust::new(it, &crypto::provider()));
+            trust.map_err(|error| Unread { is_forbidden: false, message: error.to_string() })
+        };
+        let published = config_map(&self.api, namespace, name, key).await;
+        let published = published.and_then(|pem| pem.map(parse).transpose());
+        if let Err(unread) = &published {
+            notes.push(format!("the ConfigMap {name} could not be read: {unread}"));
+        }
+        let mut authority = Authority::choose(kubeconfigs, published, name, facts);
+        if authority.trust.is_none() {
+            let lack = "neither the kubeconfig nor the cluster shows a CA";
+            if !self.via_api_server {
+                let cure = "name the kubelets' with --kubelet-certificate-authority";
+                return Err(Error::invalid(format!("{lack}; {cure}")));
+            }
+            authority.source = "no CA".to_owned();
+            authority.certainty = Certainty::Doubted(lack.to_owned());
+        }
+        Ok(authority)
+    }
+
+    /// Each Node is dialled as the list brings it, so that the silent ones time out together.
+    async fn dial_all(
+        &self,
+        dialler: &Arc<Dialler>,
+        api_servers_verify: bool,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<Vec<Evidence>, Error> {
+        let mut selection = Selection::<NodeObject>::new(NODES).labels(self.selector.as_deref());
         if let [only] = self.nodes.as_slice() {
             selection = selection.named(only);
         }
-        let (mut nodes, _) = selection.collect(&self.api).await?;
-        nodes.retain(|node| self.nodes.is_empty() || self.nodes.contains(&node.metadata.name));
-        let is_missing = |name: &&String| nodes.iter().all(|node| node.metadata.name != **name);
-        let missing = self.nodes.iter().filter(is_missing).collect::<Vec<_>>();
-        match missing.is_empty() {
-            true => Ok(nodes),
-            false => Err(Error::invalid(format!(
-                "{}: no Node matches {}; see `kubectl get nodes`",
-                Reason::NodeNotFound,
-                text::list(missing)
-            ))),
+        let mut missing = self.nodes.iter().collect::<HashSet<_>>();
+        let mut dials = JoinSet::new();
+        let via_api_server = self.via_api_server;
+        let dial = |object: NodeObject| {
+            let node = Node::from(object);
+            if self.nodes.is_empty() || missing.remove(&node.name) {
+                let dialler = dialler.clone();
+                dials.spawn(async move {
+                    if via_api_server {
+                        dialler.relayed(node, api_servers_verify).await
+                    } else {
+                        dialler.direct(node).await
+                    }
+                });
+            }
+        };
+        selection.list(&self.api, dial).await?;
+        if !missing.is_empty() {
+            let missing = text::list(self.nodes.iter().filter(|name| missing.contains(name)));
+            let reason = Reason::NodeNotFound;
+            let message = format!("{reason}: no Node matches {missing}; see `kubectl get nodes`");
+            return Err(Error::invalid(message));
         }
+
+        let total = dials.len();
+        let mut evidence = Vec::with_capacity(total);
+        while let Some(dialled) = dials.join_next().await {
+            evidence.push(dialled.map_err(|error| Error::new(ErrorKind::Io, error))?);
+            progress(evidence.len(), total);
+        }
+        evidence.sort_by(|a, b| a.node.name.cmp(&b.node.name));
+        // One refusal could be a kubelet's imitation, and must not hide the other nodes.
+        let is_forbidden = |one: &Evidence| matches!(one.relayed, Some(Relayed::Forbidden(_)));
+        if let Some(Relayed::Forbidden(words)) = evidence.first().and_then(|it| it.relayed.as_ref())
+            && evidence.iter().all(is_forbidden)
+        {
+            return Err(Error::new(ErrorKind::Io, format!("{words}; grant that right")));
+        }
+        Ok(evidence)
     }
 
-    async fn dial(&self, name: &str, endpoint: &Endpoint, prober: &Prober) -> Result<Dial, Error> {
-        if !self.via_api_server {
-            return Ok(Dial::Direct(prober.probe(&endpoint.host, endpoint.port).await));
+    async fn neighbours(&self, evidence: &[Evidence]) -> Neighbours {
+        let mut neighbours = Neighbours::default();
+        for Evidence { node, endpoint, .. } in evidence {
+            neighbours.names.insert(node.name.clone());
+            if let Some(endpoint) = endpoint {
+                let sharers = neighbours.by_endpoint.entry(endpoint.to_string()).or_default();
+                sharers.push(node.name.clone());
+            }
         }
-        let path = format!("{NODES}/{}/proxy", path_segment(name));
-        let request = kube::core::Request::new(path).get("healthz", &GetParams::default());
-        let connection = self.api.connection().await?;
-        let unanswered =
-            || Condition::new(Reason::Unreachable, "the API server's dial did not end in time");
-        Ok(Dial::Relayed(
-            match tokio::time::timeout(self.timeout, connection.send(request)).await {
-                Ok(Ok(_)) => None,
-                // The kubelet's own refusal came through a handshake that worked.
-                Ok(Err(ApiError::Refused { is_status: false, message, .. }))
-                    if is_from_kubelet(&message) =>
-                {
-                    None
-                }
-                Ok(Err(error)) if matches!(error.code(), Some(401 | 403)) => {
-                    return Err(error.into());
-                }
-                Ok(Err(ApiError::Refused { message, .. })) => Some(relayed_fault(&message)),
-                Ok(Err(_)) | Err(_) => Some(unanswered()),
-            },
-        ))
+        // The node that answered may be one that was not selected.
+        let owners = evidence.iter().filter_map(Evidence::other_owner);
+        let strangers = owners.filter(|it| !neighbours.names.contains(*it)).collect::<Vec<_>>();
+        if self.is_partial() && !strangers.is_empty() {
+            let add = |node: NodeObject| {
+                neighbours.names.insert(node.metadata.name);
+            };
+            if Selection::new(NODES).list(&self.api, add).await.is_err() {
+                neighbours.names.extend(strangers.into_iter().map(str::to_owned));
+            }
+        }
+        neighbours
     }
 }
 
-/// A dial takes a socket, and a look-up before it may take another.
-fn dials_at_once() -> usize {
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-    limit.map_or(256, |files| (files / 4).clamp(1, 256) as usize)
+/// One Node's addresses, read as its own kubelet may read them.
+pub(crate) async fn read_addresses(api: &Api, name: &str) -> Result<Vec<NodeAddress>, Error> {
+    let (mut nodes, _) = Selection::<NodeObject>::new(NODES).named(name).collect(api).await?;
+    let missing = || Error::invalid(format!("there is no Node named {name}; set --node-name"));
+    Ok(Node::from(nodes.pop().ok_or_else(missing)?).addresses)
 }
 
-const RELAYED_AT_ONCE: usize = 32;
+const ASKED_AT_ONCE: usize = 32;

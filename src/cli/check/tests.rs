@@ -1,26 +1,45 @@
-//! The diagnosis, and the answer that is drawn from it.
+//! The diagnosis, and the answers that are drawn from it.
 
 use std::time::{Duration, SystemTime};
 
-use super::api_server::ApiServers;
-use super::diagnosis::{Dial, Evidence, diagnose, is_from_kubelet, relayed_fault};
+use serde_json::json;
+
+use super::assumptions::{Authority, Certainty, Order};
+use super::diagnosis::{Neighbours, diagnose};
+use super::evidence::{Evidence, Node, Relayed};
+use super::facts::{ApiServer, Unread};
+use super::objects::NodeObject;
 use super::requests::{NewestRequest, RequestState};
+use super::symptom::Standard;
 use super::*;
 use crate::certificate::samples::{ips, issue};
 use crate::cli::probe::Probed;
 use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
-use crate::node::{NodeAddress, endpoint};
+use crate::node::NodeAddress;
 use crate::{Certificate, Reason};
 
 const DAY: Duration = Duration::from_hours(24);
+const VERIFIES: &str = "--kubelet-certificate-authority=/pki/ca.crt";
 
 fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + 20_000 * DAY
 }
 
-/// A hundred-day certificate for one IP.
+/// A hundred-day certificate of node-a, for one IP.
 fn certificate(last_octet: u8, age_in_days: u32) -> Certificate {
     issue(&ips(&[last_octet]), now() - age_in_days * DAY, 100 * DAY).certificate
+}
+
+fn served(last_octet: u8, age_in_days: u32) -> Probed {
+    Probed::Served(certificate(last_octet, age_in_days))
+}
+
+fn alert() -> Probed {
+    Probed::NoCertificate("alert".into())
+}
+
+fn silence() -> Probed {
+    Probed::Unreachable("timeout".into())
 }
 
 fn pending(is_approvable: bool) -> RequestState {
@@ -31,135 +50,188 @@ fn request(name: &str, state: RequestState) -> NewestRequest {
     NewestRequest { name: name.into(), names: ips(&[1]), created: Some(now()), state }
 }
 
-/// Diagnoses a Node whose one address, of this type, is 192.0.2.1 or else node-a.
-fn finding(kind: AddressType, probed: Probed, state: Option<RequestState>) -> Finding {
-    let addresses =
-        vec![NodeAddress::new(kind, if kind == Hostname { "node-a" } else { "192.0.2.1" })];
-    let dial = endpoint("node-a", &addresses, None, &[InternalIP, Hostname])
-        .map(|it| (it, Dial::Direct(probed)));
-    let evidence = Evidence {
-        name: "node-a".into(),
-        addresses,
-        dial,
-        request: state.map(|it| request("csr-1", it)),
+/// A cluster with an API server for each of these command lines.
+fn facts(command_lines: &[&str]) -> Facts {
+    let server = |line: &&str| ApiServer::from_words("api", &line.split(' ').collect::<Vec<_>>());
+    Facts {
+        distribution: Distribution::Other,
+        minor_version: Some(34),
+        api_servers: Ok(command_lines.iter().map(server).collect()),
+        kubelet_config: Ok(None),
+        kubeadm_config: Ok(None),
+        workloads: Ok(Default::default()),
+    }
+}
+
+/// node-a, whose address of each type is 192.0.2.1 or else its name.
+fn evidence(kinds: &[AddressType], probed: Probed) -> Evidence {
+    let address = |kind: &AddressType| {
+        NodeAddress::new(*kind, if *kind == Hostname { "node-a" } else { "192.0.2.1" })
     };
-    diagnose(evidence, None, now())
+    let node = Node {
+        name: "node-a".into(),
+        addresses: kinds.iter().map(address).collect(),
+        port: None,
+        not_ready: None,
+        is_control_plane: false,
+    };
+    Evidence { direct: Some(probed.into()), ..Evidence::new(node) }
+}
+
+fn report(nodes: Vec<Evidence>, given: &[AddressType], facts: Facts) -> Report {
+    let order = Order::choose(given, &facts);
+    let authority = Authority::choose(None, Ok(None), "kube-root-ca.crt", &facts);
+    let standard = Standard {
+        order: &order,
+        authority: &authority,
+        facts: &facts,
+        is_about_today: true,
+        now: now(),
+    };
+    let finding = |evidence: Evidence| {
+        let evidence = Evidence { endpoint: evidence.node.endpoint(&order.types), ..evidence };
+        diagnose(&evidence, &Neighbours::default(), &standard)
+    };
+    Report {
+        findings: nodes.into_iter().map(finding).collect(),
+        order,
+        authority,
+        facts,
+        notes: Vec::new(),
+        configz_reads: 0,
+        is_partial: false,
+        is_relayed: false,
+        now: now(),
+    }
 }
 
 #[test]
 fn the_reason_is_the_root_cause() {
     use Reason::*;
-    use RequestState::Issued;
-    let served = |last_octet, age| Probed::Served(certificate(last_octet, age));
-    let (alert, silent) =
-        (|| Probed::NoCertificate("alert".into()), || Probed::Unreachable("timeout".into()));
-    let untrusted =
-        Probed::Served(crate::signer::placeholder(&ips(&[2]), now()).unwrap().certificate);
+    use RequestState::{Approved, Failed};
+    let placeholder = crate::signer::placeholder(&ips(&[2]), now()).unwrap().certificate;
     let waiting = || Some(pending(true));
-    for (name, kind, probed, request, reason, warnings) in [
-        ("verifies", InternalIP, served(1, 1), None, Ready, 0),
-        ("verifies, overdue", InternalIP, served(1, 95), None, Ready, 1),
-        ("verifies, with a stuck request", InternalIP, served(1, 80), waiting(), Ready, 1),
-        ("no IP comes before all else", Hostname, silent(), waiting(), WaitingForIP, 0),
-        ("no preferred type", ExternalIP, silent(), None, NoMatchingAddress, 0),
-        (
-            "unreachable, and its request is still shown",
-            InternalIP,
-            silent(),
-            waiting(),
-            Unreachable,
-            1,
-        ),
-        ("unapproved", InternalIP, alert(), waiting(), AwaitingApproval, 0),
-        ("unsigned", InternalIP, served(2, 1), Some(RequestState::Approved), AwaitingSignature, 0),
-        ("denied", InternalIP, served(1, 200), Some(RequestState::Denied("no".into())), Denied, 0),
-        ("failed", InternalIP, alert(), Some(RequestState::Failed("no".into())), SigningFailed, 0),
-        (
-            "issued and not served",
-            InternalIP,
-            served(2, 1),
-            Some(Issued(Some(certificate(1, 0)))),
-            StaleCertificate,
-            0,
-        ),
-        (
-            "issued, and no better",
-            InternalIP,
-            served(2, 1),
-            Some(Issued(Some(certificate(3, 0)))),
-            NameNotCovered,
-            0,
-        ),
-        ("an alert", InternalIP, alert(), None, NoCertificate, 0),
-        ("expired, and for another IP", InternalIP, served(2, 200), None, Expired, 0),
-        ("untrusted, and for another IP", InternalIP, untrusted, None, UntrustedIssuer, 0),
-        ("for another IP", InternalIP, served(2, 1), None, NameNotCovered, 0),
+    let denied = Some(RequestState::Denied("no".into()));
+    let issued = |last_octet| Some(RequestState::Issued(Some(certificate(last_octet, 0))));
+    let ip = &[InternalIP][..];
+    for (name, kinds, probed, state, reason, warnings) in [
+        ("verifies", ip, served(1, 1), None, Ready, 0),
+        ("verifies, overdue", ip, served(1, 95), None, Ready, 1),
+        ("verifies, with a stuck request", ip, served(1, 80), waiting(), Ready, 1),
+        ("no IP comes before all else", &[Hostname], silence(), waiting(), WaitingForIP, 1),
+        ("no address at all", &[], served(1, 1), None, WaitingForIP, 0),
+        ("no preferred type", &[ExternalIP], silence(), None, NoMatchingAddress, 0),
+        ("unreachable, with its request shown", ip, silence(), waiting(), Unreachable, 1),
+        ("unapproved", ip, alert(), waiting(), AwaitingApproval, 0),
+        ("unsigned", ip, served(2, 1), Some(Approved), AwaitingSignature, 0),
+        ("denied", ip, served(1, 200), denied, Denied, 0),
+        ("failed", ip, alert(), Some(Failed("no".into())), SigningFailed, 0),
+        ("issued and not served", ip, served(2, 1), issued(1), StaleCertificate, 0),
+        ("issued, and no better", ip, served(2, 1), issued(3), NameNotCovered, 0),
+        ("an alert", ip, alert(), None, NoCertificate, 0),
+        ("expired, and for another IP", ip, served(2, 200), None, Expired, 0),
+        ("a placeholder", ip, Probed::Served(placeholder), None, UntrustedIssuer, 0),
+        ("for another IP", ip, served(2, 1), None, NameNotCovered, 0),
     ] {
-        let finding = finding(kind, probed, request);
-        assert_eq!(
-            (finding.condition.reason, finding.warnings.len()),
-            (reason, warnings),
-            "{name}: {finding:?}"
-        );
+        let request = state.map(|state| request("csr-1", state));
+        let node = Evidence { request, ..evidence(kinds, probed) };
+        let finding = &report(vec![node], &[InternalIP, Hostname], facts(&[])).findings[0];
+        let found = (finding.condition.reason, finding.warnings.len());
+        assert_eq!(found, (reason, warnings), "{name}: {finding:?}");
     }
 }
 
 #[test]
 fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
-    let good = || finding(InternalIP, Probed::Served(certificate(1, 1)), None);
-    let bad = || finding(InternalIP, Probed::NoCertificate("alert".into()), None);
-    let unseen = |kind| finding(kind, Probed::Unreachable("timeout".into()), None);
-    for (name, findings, is_relayed, api_server_verifies, expected) in [
-        ("all verify", vec![good(), good()], false, None, Verification::Yes),
-        ("the API servers differ", vec![good()], false, None, Verification::Unknown),
-        ("no nodes", vec![], false, None, Verification::Unknown),
-        (
-            "one is out of reach",
-            vec![good(), unseen(InternalIP)],
-            false,
-            None,
-            Verification::Unknown,
-        ),
-        (
-            "a host name does not resolve here",
-            vec![unseen(Hostname)],
-            false,
-            None,
-            Verification::Unknown,
-        ),
-        ("one fails", vec![good(), bad(), unseen(InternalIP)], false, None, Verification::No),
-        ("relayed by a server that verifies", vec![good()], true, Some(true), Verification::Yes),
-        (
-            "relayed by a server that does not",
-            vec![good()],
-            true,
-            Some(false),
-            Verification::Unknown,
-        ),
-        ("relayed by an unseen server", vec![good()], true, None, Verification::Unknown),
+    use Answer::{No, Unknown, Yes};
+    let node = |probed| evidence(&[InternalIP], probed);
+    let good = || node(served(1, 1));
+    let lacks_name = || evidence(&[InternalIP, Hostname], served(1, 1));
+    let relayed = |outcome| Evidence { relayed: Some(outcome), direct: None, ..good() };
+    let refused = || Relayed::Failed("x509: certificate signed by unknown authority".into());
+    let by_ip = "--kubelet-preferred-address-types=InternalIP";
+    let own_ca = "--kubelet-certificate-authority=/pki/kubelet-ca.crt";
+    let asked = |outcome| Evidence { relayed: Some(outcome), ..good() };
+    for (name, nodes, api_servers, expected) in [
+        ("all verify", vec![good(), good()], &[][..], Yes),
+        ("no nodes", vec![], &[], Unknown),
+        ("one is out of reach", vec![good(), node(silence())], &[], Unknown),
+        ("a name does not resolve here", vec![evidence(&[Hostname], silence())], &[], Unknown),
+        ("one fails", vec![good(), node(alert()), node(silence())], &[], No),
+        ("it depends on a guessed order", vec![lacks_name()], &[], Unknown),
+        ("it fails in any order", vec![evidence(&[InternalIP, Hostname], served(2, 1))], &[], No),
+        ("the order is seen", vec![lacks_name()], &[by_ip], Yes),
+        ("another API server dials the name", vec![lacks_name()], &[by_ip, "--v=2"], No),
+        ("the orders differ to no effect", vec![good()], &[by_ip, "--v=2"], Yes),
+        ("the API server has a CA of its own", vec![good()], &[own_ca], Unknown),
+        ("and it accepts the node", vec![asked(Relayed::Reached)], &[own_ca], Yes),
+        ("and it refuses the node", vec![asked(refused())], &[own_ca], No),
+        ("relayed by a server that verifies", vec![relayed(Relayed::Reached)], &[VERIFIES], Yes),
+        ("relayed by one that does not", vec![relayed(Relayed::Reached)], &["--v=2"], Unknown),
+        ("relayed by an unseen server", vec![relayed(Relayed::Reached)], &[], Unknown),
+        ("refused by an unseen server", vec![relayed(refused())], &[], No),
     ] {
-        let report = Report {
-            findings,
-            address_types: Vec::new(),
-            address_types_from: "",
-            authority: String::new(),
-            notes: Vec::new(),
-            is_partial: false,
-            has_other_orders: name == "the API servers differ",
-            is_relayed,
-            api_server_verifies,
-            now: now(),
-        };
-        assert_eq!(report.verification().0, expected, "{name}");
+        assert_eq!(report(nodes, &[], facts(api_servers)).can_verify().0, expected, "{name}");
     }
+}
+
+#[test]
+fn a_failed_read_is_not_taken_for_an_absent_thing() {
+    let unread = |is_forbidden| Unread { is_forbidden, message: "refused".into() };
+    let seen = facts(&[VERIFIES]);
+    let certainty = |published| Authority::choose(None, published, "a", &seen).certainty;
+    assert_eq!(certainty(Ok(None)), Certainty::Known);
+    assert_eq!(certainty(Err(unread(true))), Certainty::Likely);
+    assert!(matches!(certainty(Err(unread(false))), Certainty::Doubted(_)));
+
+    let blind = Facts {
+        api_servers: Err(unread(false)),
+        kubelet_config: Err(unread(true)),
+        kubeadm_config: Err(unread(true)),
+        workloads: Err(unread(true)),
+        ..facts(&[])
+    };
+    let report = report(vec![evidence(&[InternalIP, Hostname], served(1, 1))], &[], blind);
+    let verification = report.verification();
+    assert_eq!((report.can_verify().0, verification.enabled), (Answer::Unknown, Answer::Unknown));
+    let unknown = verification.gaps.iter().filter(|gap| !gap.is_certain).map(|gap| gap.id);
+    let all = ["ApiServerFlag", "KubeletConfig", "KubeadmConfig", "Approver", "InsecureWorkload"];
+    assert_eq!(unknown.collect::<Vec<_>>(), all);
+}
+
+#[test]
+fn a_request_shows_whether_anything_approves() {
+    let minutes_ago = |minutes| Some(now() - Duration::from_mins(minutes));
+    // Its start is backdated, so it was signed five minutes after `now`.
+    let issued = || RequestState::Issued(Some(certificate(1, 0)));
+    let at_signing = Some(now() + Duration::from_mins(5));
+    for (name, state, created, is_certain_gap) in [
+        ("just filed", pending(true), minutes_ago(0), Some(false)),
+        ("in order, and left waiting", pending(true), minutes_ago(10), Some(true)),
+        ("left waiting for a cause", pending(false), minutes_ago(10), Some(false)),
+        ("approved late, as by hand", issued(), minutes_ago(0), Some(false)),
+        ("approved at once", issued(), at_signing, None),
+    ] {
+        let request = Some(NewestRequest { created, ..request("csr-1", state) });
+        let node = Evidence { request, ..evidence(&[InternalIP], served(1, 1)) };
+        let gaps = report(vec![node], &[], facts(&[VERIFIES])).verification().gaps;
+        assert_eq!(gaps.first().map(|gap| gap.is_certain), is_certain_gap, "{name}: {gaps:?}");
+    }
+}
+
+#[test]
+fn a_fleet_in_one_state_gets_its_cure_once() {
+    let nodes = (0..500).map(|_| evidence(&[InternalIP], alert())).collect();
+    let text = report(nodes, &[], facts(&[])).cures_text();
+    assert_eq!(text.matches(Reason::NoCertificate.cure()).count(), 1, "{text}");
+    assert!(text.contains("and 490 more") && text.lines().count() < 15, "{text}");
 }
 
 #[test]
 fn approval_is_suggested_only_when_it_is_safe_to_paste() {
     for (name, request_name, is_approvable, expected) in [
         ("the policy approves", "csr-1", true, Ok("kubectl certificate approve csr-1")),
-        ("the policy denies", "csr-1", false, Err("the policy's sentence")),
-        ("the policy waits", "csr-1", false, Err("the policy's sentence")),
+        ("the policy objects", "csr-1", false, Err("the policy's sentence")),
         ("a second command", "a; reboot", true, Err("not safe to paste")),
         ("a second request", "a evil", true, Err("not safe to paste")),
         ("a flag", "--filename=x", true, Err("not safe to paste")),
@@ -176,49 +248,20 @@ fn approval_is_suggested_only_when_it_is_safe_to_paste() {
 
 #[test]
 fn the_api_servers_errors_are_understood() {
-    for (message, expected) in [
-        (
-            "tls: failed to verify certificate: x509: certificate is valid for node-a, not 192.0.2.10",
-            Reason::NameNotCovered,
-        ),
-        (
-            "x509: cannot validate certificate for 192.0.2.10 because it doesn't contain any IP SANs",
-            Reason::NameNotCovered,
-        ),
-        (
-            "tls: failed to verify certificate: x509: certificate signed by unknown authority",
-            Reason::UntrustedIssuer,
-        ),
-        ("x509: certificate has expired or is not yet valid: current time", Reason::Expired),
-        ("remote error: tls: internal error", Reason::NoCertificate),
-        ("dial tcp 192.0.2.10:10250: connect: connection refused", Reason::Unreachable),
+    let addresses = [NodeAddress::new(InternalIP, "192.0.2.10")];
+    for (message, expected, names_address) in [
+        ("x509: certificate is valid for node-a, not 192.0.2.10", Reason::NameNotCovered, true),
+        ("x509: certificate is valid for a, not 192.0.2.100", Reason::NameNotCovered, false),
+        ("x509: cannot validate certificate for 192.0.2.10 because", Reason::NameNotCovered, true),
+        ("tls: x509: certificate signed by unknown authority", Reason::UntrustedIssuer, false),
+        ("x509: certificate has expired or is not yet valid", Reason::Expired, false),
+        ("x509: unhandled critical extension", Reason::BadCertificate, false),
+        ("no preferred addresses found; known addresses: []", Reason::NoMatchingAddress, false),
+        ("remote error: tls: internal error", Reason::NoCertificate, false),
+        ("dial tcp 192.0.2.10:10250: connect: connection refused", Reason::Unreachable, false),
     ] {
-        assert_eq!(relayed_fault(message).reason, expected, "{message}");
-    }
-}
-
-#[test]
-fn the_api_servers_flags_are_read_in_each_spelling() {
-    let kubeadm = "kube-apiserver|--kubelet-preferred-address-types=InternalIP,Hostname";
-    let apart = "--kubelet-preferred-address-types|InternalIP,Hostname|--kubelet-certificate-authority|ca.crt";
-    let in_a_shell =
-        "sh|-c|exec kube-apiserver --kubelet-preferred-address-types=InternalIP,Hostname --v=2";
-    let order = [InternalIP, Hostname];
-    for (name, pods, expected) in [
-        ("no pods", &[][..], None),
-        ("no flag", &["kube-apiserver"], Some((AddressType::DEFAULT_PREFERENCE, true, false))),
-        ("a value apart from its flag", &[apart], Some((&order, true, true))),
-        ("only one of them verifies", &[apart, kubeadm, in_a_shell], Some((&order, true, false))),
-        ("they differ", &[kubeadm, "kube-apiserver"], Some((&order, false, false))),
-    ] {
-        let pods =
-            pods.iter().map(|pod| pod.split('|').map(String::from).collect()).collect::<Vec<_>>();
-        let expected = expected.map(|(types, agree, verify)| ApiServers {
-            address_types: types.to_vec(),
-            agree,
-            verify,
-        });
-        assert_eq!(ApiServers::from_command_lines(&pods), expected, "{name}");
+        assert_eq!(relayed::reason(message), expected, "{message}");
+        assert_eq!(relayed::dialled(message, &addresses).is_some(), names_address, "{message}");
     }
 }
 
@@ -232,6 +275,69 @@ fn only_a_kubelets_own_refusal_shows_that_it_was_reached() {
         ("<html>403 Forbidden</html>", false),
         ("", false),
     ] {
-        assert_eq!(is_from_kubelet(body), expected, "{body}");
+        assert_eq!(relayed::is_from_kubelet(body), expected, "{body}");
     }
+}
+
+#[test]
+fn the_api_servers_flags_are_read_in_each_spelling() {
+    let words = |line: &'static str| line.split(' ').collect::<Vec<_>>();
+    let pod = |line| ApiServer::from_words("a", &words(line));
+    let k3s = |line| ApiServer::from_k3s_words("a", &words(line));
+    let default = AddressType::DEFAULT_PREFERENCE;
+    let usual = &[InternalIP, ExternalIP, Hostname][..];
+    for (server, order, verifies) in [
+        (pod("kube-apiserver"), default, false),
+        (pod("--kubelet-certificate-authority ca.crt"), default, true),
+        (
+            pod("--kubelet-certificate-authority=a --kubelet-certificate-authority=''"),
+            default,
+            false,
+        ),
+        (pod("--kubelet-preferred-address-types 'InternalIP,ExternalIP,Hostname'"), usual, false),
+        (pod("--kubelet-preferred-address-types=internalip,Hostname"), &[Hostname], false),
+        (k3s("server"), usual, true),
+        (k3s("server --flannel-external-ip true"), &[ExternalIP, InternalIP, Hostname], true),
+        (k3s("--kube-apiserver-arg kubelet-preferred-address-types=Hostname"), &[Hostname], true),
+        (k3s("server --kube-apiserver-arg --kubelet-certificate-authority="), usual, false),
+    ] {
+        assert_eq!((&server.address_types[..], server.verifies()), (order, verifies), "{server:?}");
+    }
+}
+
+#[test]
+fn each_distribution_is_recognised() {
+    use Distribution::*;
+    for (version, label, os_image, expected) in [
+        ("v1.31.4+k3s1", "a", "", K3s),
+        ("v1.31.4+rke2r1", "a", "", Rke2),
+        ("v1.31.4-eks-2d5f260", "a", "", Eks),
+        ("v1.31.4-gke.1256000", "a", "", Gke),
+        ("v1.31.4", "kubernetes.azure.com/cluster", "", Aks),
+        ("v1.31.4", "node.openshift.io/os_id", "", OpenShift),
+        ("v1.31.4", "microk8s.io/cluster", "", MicroK8s),
+        ("v1.31.4", "a", "Talos (v1.9.1)", Talos),
+        ("v1.31.4", "a", "Debian", Other),
+        ("v1.31.4", "cluster.x-k8s.io/machine", "", ClusterApi),
+    ] {
+        let node = json!({
+            "metadata": { "labels": { label: "true" }, "annotations": { label: "a" } },
+            "status": { "nodeInfo": { "osImage": os_image }, "addresses": null },
+        });
+        let node = serde_json::from_value(node).unwrap();
+        assert_eq!(Distribution::recognise(version, &node), expected, "{version} {label}");
+    }
+}
+
+#[test]
+fn little_is_kept_of_a_huge_status_and_the_endpoint_stays_the_same() {
+    let mut addresses = vec![json!({ "type": "InternalDNS", "address": "é".repeat(500) }); 5000];
+    addresses.push(json!({ "type": "InternalIP", "address": "192.0.2.1" }));
+    let mut conditions = vec![json!({ "type": "Other", "status": "True" }); 5000];
+    conditions.push(json!({ "type": "Ready", "status": "Unknown", "lastTransitionTime": null }));
+    let object = json!({ "status": { "addresses": addresses, "conditions": conditions } });
+    let node = Node::from(serde_json::from_value::<NodeObject>(object).unwrap());
+    assert!(node.addresses.iter().map(|entry| entry.address.len()).sum::<usize>() < 100_000);
+    assert_eq!(node.endpoint(&[InternalIP]).unwrap().host, "192.0.2.1");
+    assert!(node.outage(now()).is_some());
 }

@@ -6,10 +6,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tokio::time::{Instant, sleep_until};
 
 use super::check_output;
+use crate::certificate::Trust;
 use crate::cli::approver::PolicyFlags;
-use crate::cli::check::Survey;
+use crate::cli::check::{Report, Survey};
 use crate::cli::flags;
 use crate::cli::output;
 use crate::cluster::Api;
@@ -18,8 +20,9 @@ use crate::{Error, ErrorKind, crypto};
 
 /// Say which nodes the API server could verify, and for the others, why not
 ///
-/// It works on any cluster and needs only read rights. It exits 1 if a node fails. The policy flags
-/// are the approver's, and decide which requests it suggests approving.
+/// It also says whether verification is on and will stay on. It works on any cluster and needs only
+/// read rights. It exits 1 unless every node is Ready. The policy flags are the approver's, and
+/// decide which requests it suggests approving.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Check {
@@ -35,10 +38,10 @@ pub(crate) struct Check {
     /// Check the Nodes with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
-    /// The API server's order of address types [default: what its pods show, else its own default]
+    /// The API server's order of address types [default: what the cluster shows, else a guess]
     #[arg(long, value_name = "TYPE,...", value_delimiter = ',')]
     kubelet_preferred_address_types: Vec<AddressType>,
-    /// The CA that the API server would verify kubelets with [default: the kubeconfig's]
+    /// The CA that the API server would verify kubelets with [default: the cluster's]
     #[arg(long, value_name = "FILE")]
     kubelet_certificate_authority: Option<PathBuf>,
     /// Have the API server dial each node, which needs the right to get nodes/proxy
@@ -47,6 +50,12 @@ pub(crate) struct Check {
     /// How long to give each dial
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = flags::duration)]
     timeout: Duration,
+    /// Try again until the check passes, for at most this long
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    wait: Option<Duration>,
+    /// Also exit 1 unless verification is on and will stay on
+    #[arg(long)]
+    require_verification: bool,
     /// More columns, or JSON
     #[arg(short, long, value_name = "FORMAT", ignore_case = true)]
     output: Option<Format>,
@@ -67,7 +76,8 @@ const EXAMPLES: &str = "\
 Examples:
   kubelet-certs check
   kubelet-certs check node-a node-b -o wide
-  kubelet-certs check -l topology.kubernetes.io/zone=eu-1 -o json";
+  kubelet-certs check -l topology.kubernetes.io/zone=eu-1 -o json
+  kubelet-certs check --wait 5m --require-verification";
 
 impl Check {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
@@ -82,9 +92,11 @@ impl Check {
             timeout: self.timeout,
             policy: self.policy.policy()?,
         };
-        let is_terminal = std::io::stderr().is_terminal();
-        let report =
-            survey.run(|done, total| _ = is_terminal.then(|| show_progress(done, total))).await?;
+        let passes = |report: &Report| {
+            report.all_ready()
+                && (!self.require_verification || report.verification().is_on_and_stays_on())
+        };
+        let report = survey_until(&survey, self.wait.unwrap_or_default(), passes).await?;
         match self.output {
             Some(Format::Json) => output::print_json(&report.to_json())?,
             format => output::print(&check_output::full(&report, format == Some(Format::Wide)))?,
@@ -97,7 +109,38 @@ impl Check {
                 )
             })?;
         }
-        Ok(if report.all_ready() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if passes(&report) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+/// The first report that passes, or the outcome of the last try. An error is tried again too,
+/// because the API server may be restarting and a Node may be about to register.
+async fn survey_until(
+    survey: &Survey,
+    wait: Duration,
+    passes: impl Fn(&Report) -> bool,
+) -> Result<Report, Error> {
+    let deadline = Instant::now() + wait;
+    // No wait would mend a wrong path.
+    if let Some(path) = &survey.authority {
+        Trust::read(path, &crypto::provider())?;
+    }
+    let mut last_said = String::new();
+    loop {
+        let outcome = survey.run(show_progress).await;
+        let state = match &outcome {
+            Ok(report) if passes(report) => return outcome,
+            _ if Instant::now() >= deadline => return outcome,
+            Err(error) if error.kind() == ErrorKind::NotFound => return outcome,
+            Err(error) => error.to_string(),
+            Ok(report) if report.all_ready() => "verification is not known to stay on".to_owned(),
+            Ok(report) => report.can_verify().1,
+        };
+        if state != last_said {
+            tracing::info!("waiting: {state}");
+            last_said = state;
+        }
+        sleep_until(deadline.min(Instant::now() + PAUSE)).await;
     }
 }
 
@@ -108,7 +151,12 @@ fn node_argument(text: &str) -> Result<String, Error> {
 
 fn show_progress(done: usize, total: usize) {
     const WIDTH: usize = 30;
+    if !std::io::stderr().is_terminal() {
+        return;
+    }
     let bar = format!("[{:<WIDTH$}] {done}/{total} nodes", "=".repeat(WIDTH * done / total));
     let line = if done < total { bar } else { " ".repeat(bar.len()) };
     let _ = write!(std::io::stderr(), "{line}\r");
 }
+
+const PAUSE: Duration = Duration::from_secs(2);

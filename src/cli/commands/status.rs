@@ -7,35 +7,39 @@ use std::time::SystemTime;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::certificate::{Assessment, Fault, Names, Profile, Requirements};
-use crate::cli::approver::objects::{NODES, Node};
+use crate::certificate::Trust;
+use crate::cli::check::{NodeFiles, Stored, StoredStandard, Verdict, read_addresses};
 use crate::cli::{flags, output};
-use crate::cluster::{Api, Selection, Source};
+use crate::cluster::{Api, Source};
 use crate::condition::Condition;
 use crate::node::{self, NodeAddress};
 use crate::rotation::{Refusal, planned_renewal, renewal_window};
 use crate::store::{Inventory, Pending};
-use crate::{Certificate, Error, ErrorKind, Reason, Template, crypto, files, text};
+use crate::{Certificate, Error, Reason, crypto, text};
 
-/// Show the certificate in this node's folder, and change nothing
+/// Show this node's serving certificate, and change nothing
 ///
-/// It reads our folder or a stock kubelet's, also while `run` is running. It exits 1 if there is no
-/// valid certificate.
+/// It reads our folder, a stock kubelet's, or the file of k3s, RKE2 or MicroK8s, also while `run` is
+/// running. It exits 1 if there is no valid certificate.
 #[derive(Args)]
-#[command(
-    after_help = EXAMPLES
-)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Show {
-    /// The certificate folder
-    #[arg(long, value_name = "DIR", default_value = flags::CERT_DIR)]
-    cert_dir: PathBuf,
+    /// The certificate folder [default: /var/lib/kubelet/pki, else the distribution's file]
+    #[arg(long, value_name = "DIR")]
+    cert_dir: Option<PathBuf>,
+    /// Show the certificate in this PEM file instead
+    #[arg(long, value_name = "FILE", conflicts_with = "cert_dir")]
+    cert_file: Option<PathBuf>,
     /// Also read the Node, and mark which of its addresses are covered
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The Node's name [default: from the client certificate, else from the stored one]
     #[arg(long, visible_alias = "hostname-override", value_name = "NAME")]
-    #[arg(value_parser = node::node_name, requires = "kubeconfig")]
+    #[arg(value_parser = node::node_name)]
     node_name: Option<String>,
+    /// The CA that the certificate has to chain to [default: the kubeconfig's, else kubeadm's]
+    #[arg(long, value_name = "FILE")]
+    kubelet_certificate_authority: Option<PathBuf>,
     /// Print JSON
     #[arg(short, long, value_name = "FORMAT", ignore_case = true)]
     output: Option<Format>,
@@ -49,10 +53,12 @@ enum Format {
 const EXAMPLES: &str = "\
 Examples:
   kubelet-certs status
+  kubelet-certs status --cert-file /etc/ssl/kubelet.crt
   kubelet-certs status --kubeconfig /etc/kubernetes/kubelet.conf -o json";
 
 struct Contents {
-    certificate: Result<Certificate, Error>,
+    stored: Stored,
+    verdict: Verdict,
     pending: Option<Pending>,
     refusal: Option<Refusal>,
     addresses: Option<Vec<NodeAddress>>,
@@ -62,103 +68,105 @@ struct Contents {
 impl Show {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
         let provider = crypto::provider();
-        let inventory = Inventory { path: &self.cert_dir, provider: &provider };
-        let certificate = match inventory.current() {
-            Err(error) if error.kind() == ErrorKind::Io => return Err(error),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                // A stock kubelet that asks for no certificate keeps its self-signed one here.
-                let fallback = files::read(&self.cert_dir.join("kubelet.crt"));
-                fallback.and_then(|text| Certificate::from_pem(&text)).or(Err(error))
-            }
-            read => read.map(|pair| pair.certificate),
+        let folder = self.cert_dir.clone().unwrap_or_else(|| flags::CERT_DIR.into());
+        let inventory = Inventory { path: &folder, provider: &provider };
+        let files = NodeFiles { inventory, is_default: self.cert_dir.is_none() };
+        let stored = match &self.cert_file {
+            Some(file) => Stored::in_file(file)?,
+            None => files.serving_certificate()?,
         };
-        // The folder is worth showing even when the Node cannot be read.
-        let addresses = self.addresses(certificate.as_ref().ok()).await;
-        let addresses =
-            addresses.inspect_err(|error| tracing::warn!("cannot read the Node: {error}"));
+        let given = self.kubelet_certificate_authority.as_deref();
+        let mut standard = StoredStandard {
+            node_name: self.node_name.clone(),
+            trust: given.map(|path| Trust::read(path, &provider)).transpose()?,
+            is_trust_given: given.is_some(),
+            addresses: None,
+        };
+        // The certificate is worth showing even when the Node cannot be read.
+        if let Err(error) = self.ask_cluster(&mut standard, &stored).await {
+            tracing::warn!("cannot read the Node: {error}");
+        }
+        let is_from_folder = self.cert_file.is_none();
+        if is_from_folder {
+            standard.node_name = standard.node_name.or_else(|| files.node_name());
+            standard.trust = standard.trust.or_else(|| files.cluster_authority());
+        }
+
+        let now = SystemTime::now();
         let contents = Contents {
-            certificate,
-            pending: inventory.pending().ok(),
-            refusal: inventory.refusal(),
-            addresses: addresses.ok().flatten(),
-            now: SystemTime::now(),
+            verdict: stored.judge(&standard, now),
+            stored,
+            pending: inventory.pending().ok().filter(|_| is_from_folder),
+            refusal: inventory.refusal().filter(|_| is_from_folder),
+            addresses: standard.addresses,
+            now,
         };
         match self.output {
             Some(Format::Json) => output::print_json(&contents.to_json())?,
             None => output::print(&contents.to_text())?,
         }
-        let is_valid =
-            matches!(contents.condition().reason, Reason::Ready | Reason::NameNotCovered);
-        Ok(if is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if contents.verdict.is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    async fn addresses(
+    /// Fills in what the kubeconfig and the Node show.
+    async fn ask_cluster(
         &self,
-        stored: Option<&Certificate>,
-    ) -> Result<Option<Vec<NodeAddress>>, Error> {
+        standard: &mut StoredStandard,
+        stored: &Stored,
+    ) -> Result<(), Error> {
         let Some(kubeconfig) = self.kubeconfig.clone() else {
-            return Ok(None);
+            return Ok(());
         };
         let api = Api::with_retries(Source::file(kubeconfig), crypto::provider());
         let connection = api.connection().await?;
-        let stored = stored.and_then(|it| it.common_name()?.strip_prefix(node::USER_PREFIX));
-        let name = self
+        let credentials = &connection.credentials;
+        if standard.node_name.is_none() {
+            standard.node_name = credentials.node_name().map(str::to_owned);
+        }
+        if standard.trust.is_none() {
+            standard.trust = credentials.trust.clone();
+        }
+        let subject = stored.certificate.as_ref().ok().and_then(Certificate::common_name);
+        let name = standard
             .node_name
             .as_deref()
-            .or(connection.credentials.node_name())
-            .or(stored)
-            .map(str::to_owned);
-        let name = node::node_name(&name.unwrap_or_else(node::Host::kernel_name))?;
-        let (mut nodes, _) = Selection::<Node>::new(NODES).named(&name).collect(&api).await?;
-        let node = nodes.pop().ok_or_else(|| {
-            Error::invalid(format!("there is no Node named {name}; set --node-name"))
-        })?;
-        Ok(Some(node.status.addresses))
+            .or(subject.and_then(|it| it.strip_prefix(node::USER_PREFIX)));
+        let name = node::node_name(&name.map_or_else(node::Host::kernel_name, str::to_owned))?;
+        standard.addresses = Some(read_addresses(&api, &name).await?);
+        Ok(())
     }
 }
 
 impl Contents {
-    fn condition(&self) -> Condition {
-        let stored = match &self.certificate {
-            Ok(stored) => stored,
-            Err(error) => return Condition::new(Reason::NoCertificate, error),
-        };
-        let template = Template::new(self.addresses.as_deref().unwrap_or_default());
-        let required = Requirements {
-            profile: Profile::SERVING,
-            node_name: None,
-            names: Names::Listed(template.names()),
-            trust: None,
-        };
-        // The standalone CA's certificate is what its own folder should hold.
-        let assessment = Assessment::new(stored, &required, self.now);
-        match assessment.faults(self.now).find(|fault| *fault != Fault::Standalone) {
-            Some(fault) => Condition::new(fault.reason(), format!("the certificate {fault}")),
-            None => Condition::new(Reason::Ready, "the certificate is valid"),
-        }
+    fn certificate(&self) -> Option<&Certificate> {
+        self.stored.certificate.as_ref().ok()
     }
 
     /// The earliest renewal, the one that `run` picks, and the latest.
     fn renewal(&self) -> Option<[SystemTime; 3]> {
-        let stored = self.certificate.as_ref().ok();
-        let stored = stored.filter(|it| !it.is_placeholder() && !it.is_kubelet_default())?;
+        let stored = self.certificate().filter(|_| self.verdict.why_not_renewed.is_none())?;
         let (from, to) = renewal_window(stored.not_before(), stored.not_after());
         Some([from, planned_renewal(stored), to])
     }
 
     fn coverage(&self) -> impl Iterator<Item = (&NodeAddress, bool)> {
-        let covers = |entry: &NodeAddress| {
-            self.certificate.as_ref().is_ok_and(|it| it.covers(&entry.address))
-        };
+        let covers =
+            |entry: &NodeAddress| self.certificate().is_some_and(|it| it.covers(&entry.address));
         self.addresses.iter().flatten().map(move |entry| (entry, covers(entry)))
     }
 
     fn to_text(&self) -> String {
         let when = |time| text::moment(time, self.now);
-        let mut fields = vec![("Status", self.condition().to_string())];
-        if let Ok(stored) = &self.certificate {
+        let Verdict { reason, message, cure, why_not_renewed, .. } = &self.verdict;
+        let mut status = format!("{reason}: {}", message.trim_end_matches('.'));
+        if *reason != Reason::Ready {
+            status += &format!(". {cure}");
+        }
+        let mut fields = vec![("Status", status)];
+        if let Some(stored) = self.certificate() {
             let names = stored.names().iter().map(ToString::to_string).collect::<Vec<_>>();
             fields.extend([
+                ("File", self.stored.path_text()),
                 ("Subject", stored.subject().to_owned()),
                 ("Names", names.join(", ")),
                 ("Issuer", stored.issuer().to_owned()),
@@ -170,8 +178,10 @@ impl Contents {
             .extend(self.renewal().map(|[from, _, to]| {
                 ("Renewal window", format!("{} to {}", when(from), when(to)))
             }));
+        fields.extend(why_not_renewed.map(|words| ("Renewal", words.to_owned())));
         fields.extend(self.pending.as_ref().map(|Pending { keyed, since }| {
-            let (name, names) = (keyed.request.name(), text::list(keyed.request.names()));
+            let name = keyed.request.name();
+            let names = text::list(keyed.request.names());
             ("Waiting request", format!("{name} for {names}, since {}", when(*since)))
         }));
         fields.extend(self.refusal.as_ref().map(|it| ("Last refusal", it.condition.to_string())));
@@ -183,21 +193,23 @@ impl Contents {
     }
 
     fn to_json(&self) -> serde_json::Value {
-        let condition = self.condition();
         let coverage = self.coverage().map(|(entry, covered)| {
             json!({ "type": entry.kind, "address": entry.address, "covered": covered })
         });
         json!({
-            "reason": condition.reason,
-            "message": condition.message,
-            "certificate": self.certificate.as_ref().ok().map(output::certificate_json),
+            "reason": self.verdict.reason,
+            "message": self.verdict.message,
+            "cure": self.verdict.cure,
+            "file": self.stored.path_text(),
+            "certificate": self.certificate().map(output::certificate_json),
+            "whyNotRenewed": self.verdict.why_not_renewed,
             "renewal": self.renewal().map(|times| {
                 let [earliest, planned, latest] = times.map(text::time);
                 json!({ "earliest": earliest, "planned": planned, "latest": latest })
             }),
             "request": self.pending.as_ref().map(|Pending { keyed, since }| {
-                let (name, names) = (keyed.request.name(), keyed.request.names());
-                json!({ "name": name, "names": names, "since": text::time(*since) })
+                let request = &keyed.request;
+                json!({ "name": request.name(), "names": request.names(), "since": text::time(*since) })
             }),
             "refusal": self.refusal.as_ref().map(|Refusal { condition, until, .. }| {
                 let Condition { reason, message, .. } = condition;

@@ -118,13 +118,7 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
         assert_eq!(finding["reason"], *reason, "{finding:#}");
         assert_eq!(finding["warnings"] != json!([]), *name == "overdue", "{finding:#}");
         assert_eq!(node.health().is_ok(), *reason == "Ready", "{name}: {:?}", node.health());
-        // Go reports a missing name before it looks at the issuer.
-        assert_eq!(
-            find(&relayed)["reason"],
-            if *name == "stock" { "NameNotCovered" } else { reason },
-            "{:#}",
-            find(&relayed)
-        );
+        assert_eq!(find(&relayed)["reason"], *reason, "{:#}", find(&relayed));
     }
     assert_eq!((direct.code, text(&report["canVerify"])), (Some(1), "no".into()));
     let summary = fs::read_to_string(plane.dir().join("summary")).unwrap();

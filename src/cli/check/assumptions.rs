@@ -1,0 +1,101 @@
+//! The address order and the CA that nodes are held to, and how sure each of them is.
+
+use super::facts::{ApiServer, Facts, Unread};
+use crate::certificate::Trust;
+use crate::node::AddressType;
+
+/// The API server's order of address types.
+#[derive(Clone, Debug)]
+pub(crate) struct Order {
+    pub(crate) types: Vec<AddressType>,
+    /// Where it comes from, in words.
+    pub(crate) source: String,
+    pub(crate) is_guess: bool,
+    /// The orders of those API servers that differ from the first.
+    pub(crate) others: Vec<Vec<AddressType>>,
+}
+
+impl Order {
+    pub(super) fn choose(given: &[AddressType], facts: &Facts) -> Self {
+        let known = |types: &[AddressType], source: &str| Self {
+            types: types.to_vec(),
+            source: source.to_owned(),
+            is_guess: false,
+            others: Vec::new(),
+        };
+        if !given.is_empty() {
+            return known(given, "from --kubelet-preferred-address-types");
+        }
+        if let [first, rest @ ..] = facts.visible_api_servers() {
+            let others = rest.iter().map(|server| server.address_types.clone());
+            let others = others.filter(|types| *types != first.address_types).collect::<Vec<_>>();
+            let source = match facts.distribution.name() {
+                _ if !others.is_empty() => "the first API server's; the others differ".to_owned(),
+                Some(name @ ("k3s" | "OpenShift")) => format!("as {name} shows"),
+                _ => "as the API server's pods show".to_owned(),
+            };
+            return Self { others, ..known(&first.address_types, &source) };
+        }
+        let usual = facts.distribution.usual_address_types().zip(facts.distribution.name());
+        let guess = match usual {
+            Some((types, name)) => known(types, &format!("a guess: it is usual on {name}")),
+            None => known(
+                AddressType::DEFAULT_PREFERENCE,
+                "a guess: the API server's default, as its pods cannot be seen",
+            ),
+        };
+        Self { is_guess: true, ..guess }
+    }
+}
+
+/// The CA that kubelets are verified with.
+#[derive(Clone, Debug)]
+pub(crate) struct Authority {
+    pub(crate) trust: Option<Trust>,
+    /// Where it comes from, in words.
+    pub(crate) source: String,
+    pub(crate) certainty: Certainty,
+}
+
+/// How sure it is that an [`Authority`] is the API server's.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Certainty {
+    Known,
+    /// It is the cluster's CA, but the API server may have been given another for kubelets.
+    Likely,
+    /// There is this reason to think that it is not.
+    Doubted(String),
+}
+
+impl Authority {
+    /// `published` is the CA that the cluster shows, under the name `published_as`.
+    pub(super) fn choose(
+        kubeconfigs: Option<Trust>,
+        published: Result<Option<Trust>, Unread>,
+        published_as: &str,
+        facts: &Facts,
+    ) -> Self {
+        let servers = facts.visible_api_servers();
+        let is_for_kubelets = published_as == OPENSHIFT_CA && matches!(published, Ok(Some(_)));
+        let certainty = match (&published, servers.iter().find_map(ApiServer::separate_authority)) {
+            _ if is_for_kubelets => Certainty::Known,
+            (_, Some(file)) => Certainty::Doubted(format!(
+                "the API server trusts the CA in {file}, which cannot be read from here"
+            )),
+            (Err(unread), _) if !unread.is_forbidden => {
+                Certainty::Doubted(format!("the cluster's CA could not be read ({unread})"))
+            }
+            (Ok(_), None) if !servers.is_empty() => Certainty::Known,
+            _ => Certainty::Likely,
+        };
+        match published {
+            Ok(Some(trust)) if kubeconfigs.as_ref() != Some(&trust) => {
+                Self { trust: Some(trust), source: format!("the CA in {published_as}"), certainty }
+            }
+            _ => Self { trust: kubeconfigs, source: "the kubeconfig's CA".to_owned(), certainty },
+        }
+    }
+}
+
+pub(super) const CLUSTER_CA: &str = "kube-root-ca.crt";
+pub(super) const OPENSHIFT_CA: &str = "kubelet-serving-ca";

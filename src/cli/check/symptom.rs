@@ -1,0 +1,236 @@
+//! Whether the API server would accept what a node serves, and how sure that is.
+
+use std::time::SystemTime;
+
+use super::assumptions::{Authority, Certainty, Order};
+use super::evidence::{Evidence, Node, Relayed};
+use super::{Cure, Facts, relayed};
+use crate::certificate::{Assessment, Fault, Names, Profile, Requirements};
+use crate::cli::probe::Probed;
+use crate::node::AddressType;
+use crate::{Certificate, Reason, text};
+
+/// What every node is held to.
+pub(super) struct Standard<'a> {
+    pub(super) order: &'a Order,
+    pub(super) authority: &'a Authority,
+    pub(super) facts: &'a Facts,
+    /// The question is what the API server does now, so its own dial settles it. With another CA
+    /// or order than its own, the question is what it would do.
+    pub(super) is_about_today: bool,
+    pub(super) now: SystemTime,
+}
+
+/// Why a node is not known to verify.
+#[derive(Clone, Debug)]
+pub(super) struct Symptom {
+    pub(super) reason: Reason,
+    pub(super) message: String,
+    pub(super) cure: Cure,
+    /// The API server is sure to fail too.
+    pub(super) is_certain: bool,
+}
+
+impl Symptom {
+    pub(super) fn certain(reason: Reason, message: String) -> Self {
+        Self { reason, message, cure: Cure::Usual(reason), is_certain: true }
+    }
+
+    fn doubtful(reason: Reason, message: String, cure: Cure) -> Self {
+        Self { reason, message, cure, is_certain: false }
+    }
+
+    fn undetermined(message: String) -> Self {
+        Self::doubtful(Reason::Undetermined, message, Cure::Usual(Reason::Undetermined))
+    }
+}
+
+impl Standard<'_> {
+    /// `Ok` if the node verifies.
+    pub(super) fn judge(&self, evidence: &Evidence) -> Result<(), Symptom> {
+        let Some(relayed) = &evidence.relayed else {
+            return self.judge_direct(evidence);
+        };
+        let was_seen = evidence.direct.as_ref().is_some_and(|it| it.was_answered());
+        let direct = was_seen.then(|| self.judge_direct(evidence));
+        let is_settled = self.is_about_today && self.facts.api_servers_verify();
+        match (direct, relayed) {
+            (Some(Err(symptom)), _) if symptom.is_certain => Err(symptom),
+            (Some(direct), _) if !self.is_about_today => direct,
+            (_, Relayed::Reached) if is_settled => Ok(()),
+            (Some(direct), Relayed::Reached | Relayed::Forbidden(_)) => direct,
+            (None, Relayed::Reached) => Err(Symptom::doubtful(
+                Reason::Undetermined,
+                "the API server reaches it, but is not known to verify it".to_owned(),
+                Cure::SeeTheCertificate,
+            )),
+            (None, Relayed::Forbidden(words)) => Err(Symptom::doubtful(
+                Reason::Undetermined,
+                words.clone(),
+                Cure::Usual(Reason::Forbidden),
+            )),
+            (direct, Relayed::Failed(words)) => {
+                let theirs = relayed_symptom(words);
+                match direct {
+                    Some(Err(ours)) if ours.reason != Reason::Undetermined => {
+                        Err(Symptom { is_certain: theirs.is_certain, ..ours })
+                    }
+                    Some(Err(ours)) if !theirs.is_certain => Err(ours),
+                    _ => Err(theirs),
+                }
+            }
+        }
+    }
+
+    /// The first fault of a certificate, for a client that dials `host`.
+    pub(super) fn fault(&self, certificate: &Certificate, host: &str) -> Option<Fault> {
+        let required = Requirements {
+            profile: Profile::SERVING,
+            node_name: None,
+            names: Names::Dialled(host),
+            trust: self.authority.trust.as_ref().map(|trust| trust as _),
+        };
+        Assessment::new(certificate, &required, self.now).faults(self.now).next()
+    }
+
+    fn judge_direct(&self, evidence: &Evidence) -> Result<(), Symptom> {
+        let node = &evidence.node;
+        let (Some(endpoint), Some(handshake)) = (&evidence.endpoint, &evidence.direct) else {
+            return Err(undialled(node));
+        };
+        let served = match (&handshake.probed, &handshake.doubt) {
+            (Probed::Served(served), _) => served,
+            (Probed::NoCertificate(_), Some(doubt)) => {
+                return Err(Symptom::undetermined(doubt.clone()));
+            }
+            (Probed::NoCertificate(cause), None) => {
+                let message = format!("the kubelet gave no certificate: {cause}");
+                return Err(Symptom::certain(Reason::NoCertificate, message));
+            }
+            (Probed::Unreachable(cause), _) => {
+                let is_guessed_name = self.order.is_guess
+                    && node.has_ip()
+                    && endpoint.host.parse::<std::net::IpAddr>().is_err();
+                let usual = Cure::Usual(Reason::Unreachable);
+                let cure = if is_guessed_name { Cure::NameTheOrder } else { usual };
+                let message = format!("the dial failed from here: {cause}");
+                return Err(Symptom::doubtful(Reason::Unreachable, message, cure));
+            }
+        };
+
+        let fault = self.fault(served, &endpoint.host);
+        let symptom = fault.as_ref().map(|fault| self.explain(fault, served, &endpoint.host));
+        let is_about_names = matches!(fault, None | Some(Fault::HostNotCovered { .. }));
+        if is_about_names {
+            self.judge_other_addresses(node, served)?;
+        }
+        if let Some(symptom) = symptom {
+            return Err(symptom);
+        }
+        if let Some(doubt) = &handshake.doubt {
+            return Err(Symptom::undetermined(doubt.clone()));
+        }
+        match &self.authority.certainty {
+            Certainty::Doubted(doubt) => Err(Symptom::doubtful(
+                Reason::Undetermined,
+                format!("it verifies with {}, but {doubt}", self.authority.source),
+                Cure::NameTheAuthority,
+            )),
+            Certainty::Known | Certainty::Likely => Ok(()),
+        }
+    }
+
+    /// Holds the certificate to the other addresses that an API server may dial.
+    fn judge_other_addresses(&self, node: &Node, served: &Certificate) -> Result<(), Symptom> {
+        for order in &self.order.others {
+            let host = node.endpoint(order).ok_or_else(|| undialled(node))?.host;
+            if let Some(fault @ Fault::HostNotCovered { .. }) = self.fault(served, &host) {
+                return Err(self.explain(&fault, served, &host));
+            }
+        }
+        if !self.order.is_guess {
+            return Ok(());
+        }
+        let (covered, lacking) =
+            possible_hosts(node).partition::<Vec<_>, _>(|it| served.covers(it));
+        if covered.is_empty() || lacking.is_empty() {
+            return Ok(());
+        }
+        let [covered, lacking] =
+            [covered, lacking].map(|hosts| text::list(hosts.iter().map(|it| text::printable(it))));
+        Err(Symptom::doubtful(
+            Reason::Undetermined,
+            format!(
+                "the served certificate covers {covered} and lacks {lacking}, and it is not known \
+                 which of them the API server dials"
+            ),
+            Cure::NameTheOrder,
+        ))
+    }
+
+    fn explain(&self, fault: &Fault, served: &Certificate, host: &str) -> Symptom {
+        let mut message = format!("the served certificate {fault}");
+        let is_in_date = (served.not_before()..=served.not_after()).contains(&self.now);
+        if *fault == Fault::KubeletDefault && self.now > served.not_after() {
+            message += &format!(", and expired at {}", text::moment(served.not_after(), self.now));
+        }
+        let accepts_negative_serials =
+            self.facts.minor_version.is_none_or(|minor| minor < REFUSES_NEGATIVE_SERIALS);
+        if accepts_negative_serials && message.contains(Fault::NEGATIVE_SERIAL) {
+            return Symptom::undetermined(format!(
+                "{message}, which an API server before 1.{REFUSES_NEGATIVE_SERIALS} may accept"
+            ));
+        }
+
+        let cure = Cure::for_fault(fault, served, self.now);
+        // No CA would mend a date or a name. With a guessed order, another name may be dialled.
+        let is_hopeless = !is_in_date || (!self.order.is_guess && !served.covers(host));
+        let is_about_trust = fault.reason() == Reason::UntrustedIssuer;
+        let is_certain = match &self.authority.certainty {
+            _ if fault.reason() == Reason::Undetermined => false,
+            _ if is_hopeless || !is_about_trust => true,
+            Certainty::Known => true,
+            Certainty::Likely => !matches!(cure, Cure::OtherSigner | Cure::OtherAuthority),
+            Certainty::Doubted(doubt) => {
+                message += &format!("; {doubt}");
+                false
+            }
+        };
+        // The API server refuses a placeholder for its issuer.
+        let reason =
+            if *fault == Fault::Placeholder { Reason::UntrustedIssuer } else { fault.reason() };
+        Symptom { reason, message, cure, is_certain }
+    }
+}
+
+/// The first address of each type, which is each that some order would pick.
+fn possible_hosts(node: &Node) -> impl Iterator<Item = String> {
+    let kinds = AddressType::DEFAULT_PREFERENCE.iter();
+    kinds.filter_map(|kind| Some(node.endpoint(&[*kind])?.host))
+}
+
+fn undialled(node: &Node) -> Symptom {
+    let message = if node.addresses.is_empty() {
+        "the API server finds no address to dial".to_owned()
+    } else if !node.has_possible_port() {
+        let message = "the Node reports a kubelet port above 65535".to_owned();
+        return Symptom::certain(Reason::Unreachable, message);
+    } else {
+        let types = text::list(node.addresses.iter().map(|entry| entry.kind));
+        format!("the Node's address types are only {types}")
+    };
+    Symptom::certain(Reason::NoMatchingAddress, message)
+}
+
+fn relayed_symptom(words: &str) -> Symptom {
+    let reason = relayed::reason(words);
+    let message = format!("the API server says {}", text::quoted(words));
+    match reason {
+        Reason::Unreachable => Symptom::doubtful(reason, message, Cure::Usual(reason)),
+        Reason::NoCertificate | Reason::NoMatchingAddress => Symptom::certain(reason, message),
+        _ => Symptom { cure: Cure::SeeTheCertificate, ..Symptom::certain(reason, message) },
+    }
+}
+
+/// The first minor version that is built with the defaults of Go 1.23.
+const REFUSES_NEGATIVE_SERIALS: u32 = 32;

@@ -1,0 +1,197 @@
+//! The parts of a report as text. Each ends with a new line, or is empty.
+
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+
+use super::{Answer, Cure, Finding, Report, Verification};
+use crate::cli::output::{BAD, DOUBTFUL, GOOD, paint, table};
+use crate::{Reason, text};
+
+impl Report {
+    /// What the nodes were held to, and what that was taken from.
+    pub(crate) fn assumptions_text(&self) -> String {
+        let types = self.order.types.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(",");
+        let mut lines = vec![format!("Assumed the address order {types} ({}).", self.order.source)];
+        lines.push(if self.is_relayed {
+            "The API server dialled, with its own settings.".to_owned()
+        } else {
+            format!("Dialled from here, trusting {}.", text::printable(&self.authority.source))
+        });
+        lines.extend(self.facts.distribution.name().map(|it| format!("The cluster runs {it}.")));
+        if self.configz_reads > 0 {
+            let (read, total) = (self.configz_reads, self.findings.len());
+            lines.push(format!("Read the configz of {read} of {total} kubelets."));
+        }
+        lines.extend(self.notes.iter().map(|note| format!("Note: {note}")));
+        lines.join("\n") + "\n"
+    }
+
+    /// A row for each node.
+    pub(crate) fn table_text(&self, is_wide: bool) -> String {
+        let mut heading = vec!["NODE", "ENDPOINT", "REASON", "EXPIRES IN"];
+        if is_wide {
+            heading.extend(["ADDRESSES", "ISSUER", "REQUEST"]);
+        }
+        let mut rows = vec![heading.into_iter().map(String::from).collect()];
+        rows.extend(self.findings.iter().map(|finding| self.row(finding, is_wide)));
+        table(&rows)
+    }
+
+    /// Each cure once, above the nodes that need it, and then the warnings.
+    pub(crate) fn cures_text(&self) -> String {
+        let mut sections = Vec::new();
+        let mut warnings = Vec::new();
+        for ((reason, cure), findings) in self.by_cause() {
+            let cure_text = cure.text(self.facts.distribution);
+            let details = details(&findings);
+            if reason != Reason::Ready {
+                sections.push(format!("{}: {cure_text}\n{details}", paint(BAD, reason)));
+                continue;
+            }
+            let advice = match cure {
+                Cure::Usual(_) => "these nodes verify now, and may not for long.",
+                _ => &cure_text,
+            };
+            warnings.push(format!("{}: {advice}\n{details}", paint(DOUBTFUL, "Warning")));
+        }
+        sections.extend(warnings);
+        sections.join("\n")
+    }
+
+    /// The answer to "can I turn verification on?".
+    pub(crate) fn answer_text(&self) -> String {
+        let (answer, why) = self.can_verify();
+        format!("Can I turn verification on? {}: {why}.\n", answer.painted())
+    }
+
+    /// The nodes that fail or have a warning, grouped by what to do about them.
+    pub(crate) fn by_cause(&self) -> BTreeMap<(Reason, Cure), Vec<&Finding>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for finding in &self.findings {
+            if !finding.is_ready() || !finding.warnings.is_empty() {
+                groups.entry((finding.condition.reason, finding.cure)).or_default().push(finding);
+            }
+        }
+        groups
+    }
+
+    fn row(&self, finding: &Finding, is_wide: bool) -> Vec<String> {
+        let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+        let served = finding.certificate.as_ref();
+        let style = match finding.verifies() {
+            Answer::Yes if !finding.warnings.is_empty() => DOUBTFUL,
+            answer => answer.style(),
+        };
+        let left =
+            served.map(|certificate| match certificate.not_after().duration_since(self.now) {
+                Ok(left) => text::span(left),
+                Err(_) => "expired".to_owned(),
+            });
+        let mut row = vec![
+            text::printable(&finding.name),
+            or_dash(finding.endpoint.as_ref().map(ToString::to_string)),
+            paint(style, finding.condition.reason),
+            or_dash(left),
+        ];
+        if is_wide {
+            let addresses = finding.addresses.iter().map(|entry| {
+                let mark = match served.map(|certificate| certificate.covers(&entry.address)) {
+                    Some(true) => " (covered)",
+                    Some(false) => " (not covered)",
+                    None => "",
+                };
+                format!("{}{mark}", text::printable(&entry.address))
+            });
+            row.push(or_dash((!finding.addresses.is_empty()).then(|| text::list(addresses))));
+            row.push(or_dash(served.map(|certificate| certificate.issuer().to_owned())));
+            row.push(or_dash(finding.open_request().map(|request| request.name.clone())));
+        }
+        row
+    }
+}
+
+impl Verification {
+    /// Whether verification is on, with each gap and its cure.
+    pub(crate) fn to_text(&self) -> String {
+        let mut text = format!("Is verification on? {}", self.enabled.painted());
+        text += match self.enabled {
+            _ if self.is_on_and_stays_on() => ", and nothing was found that would undo it.",
+            Answer::Yes => ", but see below.",
+            Answer::No | Answer::Unknown => ".",
+        };
+        for gap in &self.gaps {
+            let doubt = if gap.is_certain { "" } else { " (unknown)" };
+            text += &format!("\n  {}{doubt}: {}.\n    {}", gap.id, gap.message, gap.cure);
+        }
+        text + "\n"
+    }
+}
+
+impl Answer {
+    fn style(self) -> Style {
+        match self {
+            Self::Yes => GOOD,
+            Self::No => BAD,
+            Self::Unknown => DOUBTFUL,
+        }
+    }
+
+    fn painted(self) -> String {
+        paint(self.style(), self.as_str())
+    }
+}
+
+fn details(findings: &[&Finding]) -> String {
+    let mut text = String::new();
+    for finding in findings.iter().take(MOST_DETAILED) {
+        let lines = explain(finding).join("\n    ");
+        text += &format!("  {}: {lines}\n", text::printable(&finding.name));
+    }
+    if findings.len() > MOST_DETAILED {
+        let more = findings.len() - MOST_DETAILED;
+        text += &format!("  and {more} more: name them, or use -o json\n");
+    }
+    text
+}
+
+/// What is wrong with one node, and then what to paste.
+fn explain(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !finding.is_ready() {
+        lines.push(finding.condition.message.clone());
+    }
+    lines.extend(finding.warnings.iter().cloned());
+    if let Some(request) = finding.open_request() {
+        match request.advice() {
+            Some(Ok(command)) => {
+                // Whoever is offered the command sees every name.
+                let names = request.names.iter().map(ToString::to_string).collect::<Vec<_>>();
+                lines.extend([format!("it asks for {}", names.join(", ")), command]);
+            }
+            Some(Err(objection)) => {
+                lines.push(format!("it asks for {}", text::list(&request.names)));
+                lines.push(format!("do not approve it: {objection}"));
+            }
+            None if request.has_plain_name() => {
+                lines.push(format!("kubectl describe csr {}", request.name));
+            }
+            None => {}
+        }
+    }
+    // The API server allows a Node only a DNS name, which is safe in a shell.
+    let node = text::printable(&finding.name);
+    lines.extend(match finding.cure {
+        Cure::NodeDown => Some(format!("kubectl delete node {node}   # only if it is gone")),
+        Cure::Usual(Reason::WaitingForIP | Reason::NoMatchingAddress) => {
+            Some(format!("kubectl describe node {node}"))
+        }
+        Cure::Usual(Reason::Unreachable | Reason::Undetermined) if !finding.was_relayed => {
+            Some(format!("kubelet-certs check --via-apiserver {node}"))
+        }
+        _ => None,
+    });
+    lines
+}
+
+const MOST_DETAILED: usize = 10;
