@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
+use kube::api::ListParams;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_rustls::TlsAcceptor;
 
@@ -16,6 +17,9 @@ use crate::harness::{Plane, RUNTIME, spawn};
 use crate::scale::{LIVE_PORT, SILENT_PORT, in_parallel, ip, register};
 
 pub const BENCHMARKS: &[Benchmark] = &[("check", large_cluster)];
+
+/// The default of `--timeout`, in seconds.
+const TIMEOUT: f64 = 5.0;
 
 fn large_cluster() {
     let plane = Plane::start();
@@ -33,7 +37,29 @@ fn large_cluster() {
         let time = start.elapsed().as_secs_f64();
         let having = |reason| report.matches(&format!("\"reason\": \"{reason}\"")).count();
         assert_eq!((having("Ready"), having("Unreachable")), (count / 10 * 9, count / 10));
-        println!("check, {count} Nodes, a tenth silent, 1,024 files: {time:.1} s");
+        let list = bare_list(&plane);
+        let floor = list + TIMEOUT;
+        println!(
+            "check, {count} Nodes, a tenth silent, 1,024 files: {time:.1} s, which is {:.2} times \
+             its floor of {floor:.1} s (a bare list in {list:.1} s, and one time-out)",
+            time / floor
+        );
+    }
+}
+
+/// The seconds that it takes to receive every Node in pages of 500, with no Node parsed.
+fn bare_list(plane: &Plane) -> f64 {
+    let client = plane.admin();
+    let mut params = ListParams::default().limit(500);
+    let start = Instant::now();
+    loop {
+        let request = kube::core::Request::new("/api/v1/nodes").list(&params).unwrap();
+        let page = RUNTIME.block_on(client.request_text(request)).unwrap();
+        let (head, _) = page.split_once("\"items\"").unwrap();
+        let Some((_, token)) = head.split_once("\"continue\":\"") else {
+            return start.elapsed().as_secs_f64();
+        };
+        params = params.continue_token(token.split('"').next().unwrap());
     }
 }
 

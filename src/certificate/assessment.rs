@@ -215,3 +215,6 @@ fn name_fault(certificate: &Certificate, names: Names<'_>) -> Option<Fault> {
         }),
     }
 }
+
+#[cfg(test)]
+mod tests;

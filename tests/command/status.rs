@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
-use crate::common::pki::{Ca, DAY, serving, subject, valid};
+use crate::common::pki::{Ca, DAY, kubelet_default, node_subject, self_signed, serving, valid};
 use crate::common::process::kubelet_certs;
 use crate::common::{CURRENT, file_names};
 
@@ -15,8 +15,7 @@ fn it_names_the_state_of_the_folder_and_changes_nothing() {
     let good = ca.issue(serving("node-a", &["node-a", "192.0.2.10"]));
     let mut expired = serving("node-a", &["192.0.2.10"]);
     valid(&mut expired, SystemTime::now() - 2 * DAY, DAY);
-    let default =
-        Ca::new("node-a-ca@1700000000").issue(subject("node-a@1700000000", None)).certificate;
+    let default = kubelet_default("node-a", DAY).certificate;
     let windows = format!("\u{feff}Bag Attributes\n{}{}", good.key, good.certificate.trim_end())
         .replace('\n', "\r\n");
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -48,5 +47,81 @@ fn it_names_the_state_of_the_folder_and_changes_nothing() {
             );
         }
         assert_eq!(file_names(dir.path()), [file], "{name}");
+    }
+}
+
+#[test]
+fn it_judges_as_run_and_check_do_and_says_what_nothing_renews() {
+    const CLIENT: &str = "pki/kubelet-client-current.pem";
+    const OURS: &str = "pki/kubelet-server-current.pem";
+    let ca = Ca::new("CA");
+    let good = ca.issue(serving("node-a", &["192.0.2.10"])).pem();
+    let client_of = |name| ca.issue(node_subject(name)).pem();
+    let own = self_signed(serving("node-a", &["192.0.2.10"])).pem();
+    let folder = "--cert-dir pki";
+    let other_ca = "--cert-dir pki --kubelet-certificate-authority ca";
+    for (name, flags, files, reason, is_renewed, says) in [
+        ("its own", folder, vec![(CLIENT, client_of("node-a"))], "Ready", true, ""),
+        (
+            "a clone",
+            folder,
+            vec![(CLIENT, client_of("node-b"))],
+            "NoCertificate",
+            false,
+            "replaces",
+        ),
+        ("named", "--cert-dir pki --node-name b", vec![], "NoCertificate", false, "replaces"),
+        ("another CA", other_ca, vec![("ca", Ca::new("CA").pem)], "UntrustedIssuer", true, "CA"),
+        ("any file", "--cert-file a", vec![("a", good.clone())], "Ready", false, "nothing renews"),
+        ("self-signed", "--cert-file a", vec![("a", own)], "UntrustedIssuer", false, "tlsCertFile"),
+        ("absent", "--cert-file a", vec![], "NoCertificate", false, "check the path"),
+        (
+            "an expired default",
+            "--cert-file a",
+            vec![("a", kubelet_default("node-a", 400 * DAY).certificate)],
+            "UntrustedIssuer",
+            false,
+            "serverTLSBootstrap: true",
+        ),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("pki")).unwrap();
+        for (file, content) in files.into_iter().chain([(OURS, good.clone())]) {
+            fs::write(dir.path().join(file), content).unwrap();
+        }
+        let ended = kubelet_certs(dir.path(), &format!("status {flags} -o json")).finish();
+        let status = serde_json::from_str::<Value>(&ended.stdout).unwrap();
+        assert_eq!(status["reason"], reason, "{name}: {status:#}");
+        assert_eq!(status["renewal"].is_object(), is_renewed, "{name}: {status:#}");
+        assert_eq!(ended.code, Some(i32::from(reason != "Ready")), "{name}");
+        let text = kubelet_certs(dir.path(), &format!("status {flags}")).finish().stdout;
+        assert!(text.contains(says), "{name}: {text}");
+        assert_eq!(text.contains("Renewal window"), is_renewed, "{name}: {text}");
+    }
+}
+
+#[test]
+fn it_shows_the_file_that_kubeadms_configuration_has_the_kubelet_serve() {
+    let dir = tempfile::tempdir().unwrap();
+    let pair = Ca::new("CA").issue(serving("node-a", &["192.0.2.10"])).pem();
+    let [current, default, own] =
+        [CURRENT, "kubelet.crt", "own.pem"].map(|name| dir.path().join("pki").join(name));
+    fs::create_dir(dir.path().join("pki")).unwrap();
+    fs::write(&current, &pair).unwrap();
+    fs::File::open(&current).unwrap().set_modified(SystemTime::now() - DAY).unwrap();
+    fs::write(&default, kubelet_default("node-a", DAY).certificate).unwrap();
+    fs::write(&own, &pair).unwrap();
+    for (setting, expected) in [
+        ("serverTLSBootstrap: true".to_owned(), &current),
+        (format!("tlsCertFile: {}", current.display()), &current),
+        (format!("serverTLSBootstrap: true\r\ntlsCertFile: {}", own.display()), &own),
+        ("rotateCertificates: true".to_owned(), &default),
+    ] {
+        let config = format!("kind: KubeletConfiguration\n{setting}\n");
+        fs::write(dir.path().join("config.yaml"), config).unwrap();
+        let words = format!("status -o json --cert-dir {}/pki", dir.path().display());
+        let status = kubelet_certs(dir.path(), &words).finish().stdout;
+        let status = serde_json::from_str::<Value>(&status).unwrap();
+        assert_eq!(status["file"], expected.to_str().unwrap(), "{setting}");
     }
 }

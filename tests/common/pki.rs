@@ -65,7 +65,23 @@ impl Ca {
 }
 
 pub fn valid(params: &mut CertificateParams, from: SystemTime, lifetime: Duration) {
-    (params.not_before, params.not_after) = (from.into(), (from + lifetime).into());
+    params.not_before = from.into();
+    params.not_after = (from + lifetime).into();
+}
+
+pub fn self_signed(params: CertificateParams) -> Pair {
+    let key = KeyPair::generate().unwrap();
+    Pair { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+}
+
+/// What a kubelet made for itself this long ago, when it was given no certificate.
+pub fn kubelet_default(host: &str, age: Duration) -> Pair {
+    let ca = Ca::new(&format!("{host}-ca@1700000000"));
+    let mut params = serving(host, &[host]);
+    params.distinguished_name = subject(&format!("{host}@1700000000"), None).distinguished_name;
+    valid(&mut params, SystemTime::now() - age, 365 * DAY);
+    let pair = ca.issue(params);
+    Pair { certificate: pair.certificate + &ca.pem, ..pair }
 }
 
 pub fn subject(common_name: &str, organization: Option<&str>) -> CertificateParams {

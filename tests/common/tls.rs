@@ -111,11 +111,31 @@ pub fn listen(
     ip: &str,
     resolver: impl Fn() -> Arc<dyn ResolvesServerCert> + Send + 'static,
 ) -> SocketAddr {
+    listen_with(ip, move || server(resolver()))
+}
+
+/// Serves a PEM pair whose chain rustls would refuse, in one version of TLS.
+pub fn unchecked_server(
+    pair: &str,
+    version: &'static rustls::SupportedProtocolVersion,
+) -> Arc<ServerConfig> {
+    let key = provider().key_provider.load_private_key(key(pair)).unwrap();
+    let resolver = rustls::sign::SingleCertAndKey::from(CertifiedKey::new(chain(pair), key));
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[version]);
+    builder.unwrap().with_no_client_auth().with_cert_resolver(Arc::new(resolver)).into()
+}
+
+/// As [`listen`], with a whole configuration for each connection.
+pub fn listen_with(
+    ip: &str,
+    config: impl Fn() -> Arc<ServerConfig> + Send + 'static,
+) -> SocketAddr {
     let listener = TcpListener::bind((ip, 0)).unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
-            let connection = ServerConnection::new(server(resolver())).unwrap();
+            let connection = ServerConnection::new(config()).unwrap();
             let mut stream = rustls::StreamOwned::new(connection, socket);
             if std::io::Read::read(&mut stream, &mut [0; 4096]).is_ok() {
                 let _ = stream.write_all(

@@ -179,7 +179,7 @@ impl Contents {
                 ("Renewal window", format!("{} to {}", when(from), when(to)))
             }));
         fields.extend(why_not_renewed.map(|words| ("Renewal", words.to_owned())));
-        fields.extend(self.pending.as_ref().map(|Pending { keyed, since }| {
+        fields.extend(self.pending.as_ref().map(|Pending { keyed, since, .. }| {
             let name = keyed.request.name();
             let names = text::list(keyed.request.names());
             ("Waiting request", format!("{name} for {names}, since {}", when(*since)))
@@ -207,7 +207,7 @@ impl Contents {
                 let [earliest, planned, latest] = times.map(text::time);
                 json!({ "earliest": earliest, "planned": planned, "latest": latest })
             }),
-            "request": self.pending.as_ref().map(|Pending { keyed, since }| {
+            "request": self.pending.as_ref().map(|Pending { keyed, since, .. }| {
                 let request = &keyed.request;
                 json!({ "name": request.name(), "names": request.names(), "since": text::time(*since) })
             }),

@@ -1,5 +1,11 @@
 //! `check`, on a cluster with a node in each state.
 
+mod chains;
+mod cures;
+mod differential;
+mod evidence;
+mod verification;
+
 use std::fs;
 use std::time::SystemTime;
 
@@ -10,7 +16,53 @@ use crate::common::pki::{Ca, DAY, HOUR, serving, valid};
 use crate::common::process::{BINARY, kubelet_certs};
 use crate::common::tls;
 use crate::deploy::{DEPLOY, log_in};
-use crate::harness::{Plane, free_port, requested_pem, spawn, text};
+use crate::harness::{Plane, TestNode, free_port, requested_pem, spawn, text};
+
+const BY_IP: &str = "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname";
+const VERIFYING: &str = "--kubelet-certificate-authority=ca.crt";
+const AS_ADMIN: &str = "--kubeconfig admin.conf";
+/// With the rights of deploy/check-job.yaml, which do not include `nodes/proxy`.
+const AS_JOB: &str = "--kubeconfig kubelet-certs-check";
+
+fn grant_the_jobs_rights(plane: &Plane) {
+    plane.kubectl(&format!("apply -f {DEPLOY}/check-job.yaml"));
+    log_in(plane, "kubelet-certs-check");
+}
+
+/// Makes a pod like the mirror pod of an API server with these flags, or replaces it.
+fn show_api_server(plane: &Plane, name: &str, flags: &str) {
+    let namespace = "/api/v1/namespaces/kube-system";
+    let account = json!({ "metadata": { "name": "default" } });
+    plane.call("POST", &format!("{namespace}/serviceaccounts"), &account);
+    plane.call("DELETE", &format!("{namespace}/pods/{name}"), &Value::Null);
+    plane.kubectl(&format!(
+        "-n kube-system run {name} --image none -l component=kube-apiserver --command -- \
+         kube-apiserver {flags}"
+    ));
+}
+
+/// The JSON report. No dial here waits for its time-out, which only has to outlast a busy machine.
+fn report(plane: &Plane, flags: &str) -> Value {
+    let words = format!("check -o json --timeout 60s {flags}");
+    let ended = kubelet_certs(plane.dir(), &words).finish();
+    serde_json::from_str(&ended.stdout).unwrap_or_else(|_| panic!("{ended:?}"))
+}
+
+fn finding<'a>(report: &'a Value, node: &str) -> &'a Value {
+    report["nodes"].as_array().unwrap().iter().find(|it| it["name"] == node).unwrap()
+}
+
+/// Has the node serve this PEM pair at each of its addresses, and returns the port.
+fn serve(node: &TestNode<'_>, pair: String) -> u16 {
+    let port = tls::listen("0.0.0.0", move || tls::fixed(Some(&pair))).port();
+    node.set_port(port);
+    port
+}
+
+#[track_caller]
+fn assert_says(value: &Value, words: &str) {
+    assert!(value.to_string().contains(words), "{words} is not in {value:#}");
+}
 
 /// What a node's kubelet does when it is dialled.
 enum Kubelet {
@@ -23,18 +75,8 @@ enum Kubelet {
 #[test]
 fn each_node_gets_its_reason_and_the_api_server_agrees() {
     let plane = Plane::start();
-    plane.kubectl(&format!("apply -f {DEPLOY}/check-job.yaml"));
-    log_in(&plane, "kubelet-certs-check");
-    let flags = [
-        "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname",
-        "--kubelet-certificate-authority=ca.crt",
-    ];
-    plane.kubectl("-n kube-system create serviceaccount default");
-    plane.kubectl(&format!(
-        "-n kube-system run api --image none -l component=kube-apiserver \
-        --command -- kube-apiserver {}",
-        flags.join(" ")
-    ));
+    grant_the_jobs_rights(&plane);
+    show_api_server(&plane, "api", &format!("{BY_IP} {VERIFYING}"));
 
     let aged = |ip, age| {
         let mut params = serving("any", &[ip]);
@@ -79,9 +121,10 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
             "approved" => plane.approve(&file()),
             "denied" => plane.deny(&file(), "NotYours", "no\n\x1b[2J\u{9b}"),
             "failed" => plane.fail(&file(), "SignerValidationFailure", "no"),
-            "stale" => [file()]
-                .iter()
-                .for_each(|it| plane.answer(it, &plane.ca.sign(&requested_pem(it), |_| ()))),
+            "stale" => {
+                let request = file();
+                plane.answer(&request, &plane.ca.sign(&requested_pem(&request), |_| ()));
+            }
             "stock" => {
                 _ = eventually("the kubelet to listen", || {
                     node.health().err().filter(|it| it.contains("x509"))
@@ -105,20 +148,12 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
     .finish();
     let (report, relayed) = (parsed(&direct.stdout), parsed(&relayed.stdout));
     for (node, (name, _, _, reason)) in nodes.iter().zip(&cases) {
-        let find = |report: &Value| {
-            report["nodes"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .find(|it| it["name"] == *name)
-                .unwrap()
-                .clone()
-        };
-        let finding = find(&report);
+        let as_relayed = finding(&relayed, name);
+        let finding = finding(&report, name);
         assert_eq!(finding["reason"], *reason, "{finding:#}");
         assert_eq!(finding["warnings"] != json!([]), *name == "overdue", "{finding:#}");
         assert_eq!(node.health().is_ok(), *reason == "Ready", "{name}: {:?}", node.health());
-        assert_eq!(find(&relayed)["reason"], *reason, "{:#}", find(&relayed));
+        assert_eq!(as_relayed["reason"], *reason, "{as_relayed:#}");
     }
     assert_eq!((direct.code, text(&report["canVerify"])), (Some(1), "no".into()));
     let summary = fs::read_to_string(plane.dir().join("summary")).unwrap();
@@ -139,6 +174,7 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
     ] {
         assert!(table.contains(expected), "{expected}");
     }
+    assert!(!table.contains("kubelet-certs status"), "that need not be on a node");
     assert!(
         !table.contains("approve csr-greedy")
             && !(table + &direct.stdout).contains(['\x1b', '\u{9b}'])

@@ -1,0 +1,150 @@
+//! Whether verification is on and will stay on, and `check` as a gate.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::{
+    AS_ADMIN, AS_JOB, BY_IP, VERIFYING, assert_says, grant_the_jobs_rights, report, serve,
+    show_api_server,
+};
+use crate::common::eventually;
+use crate::common::pki::{DAY, kubelet_default, serving};
+use crate::common::process::{Signal, kubelet_certs};
+use crate::deploy::{DEPLOY, log_in};
+use crate::harness::{Plane, spawn, text};
+
+/// Each finding as `id=status`.
+fn gaps(report: &Value) -> Vec<String> {
+    let findings = report["verification"]["findings"].as_array().unwrap();
+    findings.iter().map(|it| format!("{}={}", text(&it["id"]), text(&it["status"]))).collect()
+}
+
+/// The first thing that the cure of this finding has in backticks.
+fn to_paste(report: &Value, id: &str) -> String {
+    let findings = report["verification"]["findings"].as_array().unwrap();
+    let cure = text(&findings.iter().find(|it| it["id"] == id).unwrap()["cure"]);
+    cure.split('`').nth(1).unwrap().to_owned()
+}
+
+fn put_config_map(plane: &Plane, name: &str, key: &str, yaml: &str) {
+    let collection = "/api/v1/namespaces/kube-system/configmaps";
+    plane.call("DELETE", &format!("{collection}/{name}"), &Value::Null);
+    plane.must("POST", collection, &json!({ "metadata": { "name": name }, "data": { key: yaml } }));
+}
+
+#[test]
+fn each_gap_is_found_and_its_cure_closes_it() {
+    let plane = Plane::start_with(BY_IP);
+    grant_the_jobs_rights(&plane);
+    let node = plane.node("a", &["192.0.2.80"]);
+    let exit_code = |flags: &str| {
+        kubelet_certs(plane.dir(), &format!("check {AS_JOB} {flags}")).finish().code.unwrap()
+    };
+
+    // With no pod to show it, a node that cannot verify still gives the API server away.
+    serve(&node, kubelet_default("a", DAY).pem());
+    assert_eq!(report(&plane, AS_JOB)["verification"]["enabled"], "unknown");
+    assert_eq!(report(&plane, AS_ADMIN)["verification"]["enabled"], "no");
+
+    serve(&node, plane.ca.issue(serving("a", &["192.0.2.80"])).pem());
+    show_api_server(&plane, "api-1", &format!("{BY_IP} {VERIFYING}"));
+    show_api_server(&plane, "api-2", BY_IP);
+    let kubelet = "kind: KubeletConfiguration\nrotateCertificates: true\n";
+    put_config_map(&plane, "kubelet-config", "kubelet", kubelet);
+    put_config_map(&plane, "kubeadm-config", "ClusterConfiguration", "apiServer: {}");
+    plane.kubectl(
+        "create deployment metrics-server --image none -- /metrics-server --kubelet-insecure-tls \
+         --v=2 --kubelet-insecure-tls=true",
+    );
+    plane.kubectl("create deployment careful --image none -- a --kubelet-insecure-tls=false");
+    let before = report(&plane, AS_JOB);
+    let expected = [
+        "ApiServerFlag=failed",
+        "KubeletConfig=failed",
+        "KubeadmConfig=failed",
+        "Approver=unknown",
+        "InsecureWorkload=failed",
+    ];
+    assert_eq!(gaps(&before), expected, "{before:#}");
+    assert_says(&before["verification"], "missing from api-2");
+    assert_eq!((exit_code(""), exit_code("--require-verification")), (0, 1));
+
+    show_api_server(&plane, "api-2", &format!("{BY_IP} {VERIFYING}"));
+    let kubelet = format!("{kubelet}{}\n", to_paste(&before, "KubeletConfig"));
+    put_config_map(&plane, "kubelet-config", "kubelet", &kubelet);
+    for version in ["v1beta3", "v1beta4"] {
+        let head = format!("apiVersion: kubeadm.k8s.io/{version}\napiServer:\n  extraArgs:\n");
+        put_config_map(&plane, "kubeadm-config", "ClusterConfiguration", &head);
+        let cured = format!("{head}    {}\n", to_paste(&report(&plane, AS_JOB), "KubeadmConfig"));
+        put_config_map(&plane, "kubeadm-config", "ClusterConfiguration", &cured);
+        assert_eq!(gaps(&report(&plane, AS_JOB)), expected[3..], "{version}");
+    }
+    plane.kubectl(to_paste(&before, "InsecureWorkload").strip_prefix("kubectl ").unwrap());
+    let command = "-o jsonpath={.spec.template.spec.containers[0].command}";
+    let command = plane.kubectl(&format!("get deployment metrics-server {command}"));
+    assert_eq!(command, r#"["/metrics-server","--v=2"]"#);
+    plane.kubectl(&format!("apply -f {DEPLOY}/approver.yaml"));
+    assert_eq!(gaps(&report(&plane, AS_JOB)), ["Approver=failed"], "it has no ready pod");
+    let deployments = "/apis/apps/v1/namespaces/kube-system/deployments";
+    let approver = text(&plane.list(deployments)[0]["metadata"]["name"]);
+    let ready = json!({ "status": { "replicas": 1, "readyReplicas": 1 } });
+    plane.must("PATCH", &format!("{deployments}/{approver}/status"), &ready);
+    assert_eq!(exit_code("--require-verification"), 0, "{:#}", report(&plane, AS_JOB));
+
+    // With no right but to list Nodes, all of it is unknown and none of it is an error.
+    plane.kubectl("-n kube-system create serviceaccount little");
+    plane.kubectl("create clusterrole little --verb list --resource nodes");
+    plane.kubectl(
+        "create clusterrolebinding little --clusterrole little --serviceaccount kube-system:little",
+    );
+    log_in(&plane, "little");
+    let blind = report(&plane, "--kubeconfig little");
+    assert_eq!(gaps(&blind), expected.map(|gap| gap.replace("failed", "unknown")));
+    assert_eq!(blind["canVerify"], "yes");
+}
+
+#[test]
+fn waiting_outlasts_an_outage_and_never_passes_by_giving_up() {
+    let plane = Plane::start();
+    let wait = |time| kubelet_certs(plane.dir(), &format!("check {AS_ADMIN} a --wait {time}"));
+    assert_eq!(wait("1s").finish().code, Some(1));
+    let stopped = wait("10m");
+    stopped.logs("NodeNotFound");
+    stopped.signal(Signal::TERM);
+    assert_ne!(stopped.finish().code, Some(0));
+
+    plane.kill_api_server();
+    let gate = wait("10m");
+    gate.logs("cannot reach");
+    plane.start_api_server();
+    let node = plane.node("a", &["192.0.2.81"]);
+    gate.logs("could not be dialled");
+    serve(&node, plane.ca.issue(serving("a", &["192.0.2.81"])).pem());
+    assert!(gate.succeed().contains("on? yes"));
+}
+
+#[test]
+fn the_jobs_own_instructions_run_it_again() {
+    let plane = Plane::start();
+    let _controllers = spawn(
+        plane.dir(),
+        "kube-controller-manager --kubeconfig admin.conf --controllers=job,garbagecollector \
+         --leader-elect=false --secure-port=0",
+    );
+    let manifest = fs::read_to_string(format!("{DEPLOY}/check-job.yaml")).unwrap();
+    let commands = manifest.lines().filter_map(|line| line.strip_prefix("#   kubectl "));
+    let commands = commands.take(2).map(|it| it.replace("deploy/", &format!("{DEPLOY}/")));
+    let commands = commands.collect::<Vec<_>>();
+    let run = || {
+        for command in &commands {
+            plane.kubectl(command);
+        }
+        let pods = eventually("the Job's pod", || {
+            Some(plane.list("/api/v1/namespaces/kube-system/pods")).filter(|it| !it.is_empty())
+        });
+        assert_eq!(pods.len(), 1, "an old pod would show the old verdict");
+        text(&pods[0]["metadata"]["uid"])
+    };
+    assert_ne!(run(), run());
+}
