@@ -19,6 +19,10 @@ impl Condition {
         let message = crate::text::printable(&message.to_string());
         Self { reason, message, cure: None }
     }
+
+    pub(crate) fn with_cure(self, cure: &'static str) -> Self {
+        Self { cure: Some(cure), ..self }
+    }
 }
 
 impl fmt::Display for Condition {

@@ -32,7 +32,7 @@ pub(crate) fn sha256(data: &[u8]) -> [u8; 32] {
 pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     let filled = default_provider().secure_random.fill(&mut bytes);
-    filled.map_err(|_| Error::crypto("no random bytes"))?;
+    filled.map_err(|_| Error::crypto(rustls::Error::FailedToGetRandomBytes))?;
     Ok(bytes)
 }
 

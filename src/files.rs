@@ -17,8 +17,8 @@ pub(crate) fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
     // Without NONBLOCK, opening a named pipe would wait for a writer.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = rustix::fs::open(path, flags, Mode::empty());
-    let file = File::from(file.map_err(|error| unreadable(path, &error.into()))?);
-    let metadata = file.metadata().map_err(|error| unreadable(path, &error))?;
+    let file = File::from(file.map_err(|error| unreadable(path, error.into()))?);
+    let metadata = file.metadata().map_err(|error| unreadable(path, error))?;
     if !metadata.is_file() {
         return Err(Error::invalid("not a regular file; name a file").about(path.display()));
     }
@@ -29,7 +29,7 @@ pub(crate) fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
     // Sized in advance, so that growing leaves no copy of a key behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
     let read = file.take(LARGEST_FILE as u64).read_to_end(&mut bytes);
-    read.map_err(|error| unreadable(path, &error))?;
+    read.map_err(|error| unreadable(path, error))?;
     Ok(decode(&bytes))
 }
 
@@ -46,12 +46,22 @@ pub(crate) fn decode(bytes: &[u8]) -> Zeroizing<String> {
     })
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Error {
+fn unreadable(path: &Path, error: io::Error) -> Error {
     let (kind, cure) = match error.kind() {
         io::ErrorKind::NotFound => (ErrorKind::NotFound, "check the path"),
         io::ErrorKind::PermissionDenied => (ErrorKind::Io, "run as a user who may read it"),
         _ => (ErrorKind::Io, "check the path and the disk"),
     };
     let path = path.display();
-    Error::new(kind, format!("cannot read {path}: {error}; {cure}"))
+    Error::new(kind, format!("cannot read {path}: {error}; {cure}")).caused_by(error)
+}
+
+/// Runs file work off the runtime's threads, as a disk can take seconds to answer.
+pub(crate) async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }

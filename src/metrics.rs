@@ -234,6 +234,7 @@ pub(crate) fn already_registered(cause: prometheus::Error) -> Error {
         ErrorKind::AlreadyRegistered,
         format!("cannot register the metrics: {cause}; {cure}"),
     )
+    .caused_by(cause)
 }
 
 fn set_time(gauge: &GaugeVec, time: Option<SystemTime>) {

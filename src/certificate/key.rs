@@ -4,12 +4,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use rustls::SignatureScheme;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::SigningKey;
+use x509_parser::oid_registry::OID_NIST_EC_P521;
+use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use zeroize::Zeroizing;
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// The type of the keys that a manager makes. Stored RSA keys are also served.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,12 +69,17 @@ impl Key {
         provider: &CryptoProvider,
     ) -> Result<Arc<dyn SigningKey>, Error> {
         let key = provider.key_provider.load_private_key(self.0.clone_key());
-        let key =
-            key.map_err(|_| Error::invalid("the key is damaged or of an unsupported type"))?;
+        let key = key.map_err(|_| match unsupported_algorithm(public_key, provider) {
+            Some(advice) => Error::invalid(format!("the key {advice}")),
+            None => Error::invalid("the key is damaged or of an unsupported type"),
+        })?;
         match key.public_key() {
             Some(own) if own.as_ref() == public_key => Ok(key),
             Some(_) => Err(Error::invalid("the certificate is for another key")),
-            None => Err(Error::crypto("the provider does not show public keys")),
+            None => Err(Error::new(
+                ErrorKind::Crypto,
+                "the crypto provider does not show public keys; use another",
+            )),
         }
     }
 
@@ -100,4 +108,19 @@ impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
     }
+}
+
+/// Names the algorithm of `public_key` (a DER SubjectPublicKeyInfo), and the build that has it, if
+/// `provider` lacks it. The words continue a sentence about a key or a certificate.
+pub(crate) fn unsupported_algorithm(
+    public_key: &[u8],
+    provider: &CryptoProvider,
+) -> Option<&'static str> {
+    let (_, key) = SubjectPublicKeyInfo::from_der(public_key).ok()?;
+    let curve = key.algorithm.parameters?.as_oid().ok()?.to_owned();
+    let schemes = provider.signature_verification_algorithms.supported_schemes();
+    (curve == OID_NIST_EC_P521 && !schemes.contains(&SignatureScheme::ECDSA_NISTP521_SHA512))
+        .then_some(
+            "uses ECDSA on P-521, which this build lacks; build it with the aws-lc-rs feature",
+        )
 }

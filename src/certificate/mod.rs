@@ -2,6 +2,7 @@
 
 mod answer;
 mod assessment;
+mod cluster_id;
 mod issued;
 mod key;
 mod name;
@@ -16,12 +17,15 @@ mod trust;
 
 pub(crate) use answer::check_answer;
 pub(crate) use assessment::{Assessment, Fault, Names, Requirements};
+pub(crate) use cluster_id::ClusterId;
 pub use issued::Certificate;
 pub(crate) use issued::Subject;
 #[cfg(test)]
 pub(crate) use issued::Unsigned;
 pub(crate) use key::Key;
 pub use key::KeyType;
+#[cfg(feature = "kube")]
+pub(crate) use key::unsupported_algorithm;
 pub use name::Name;
 pub(crate) use name::{is_well_formed, uncovered};
 pub(crate) use pair::Pair;

@@ -1,5 +1,6 @@
 //! The `kubelet-certs` command. It is public only for the binary, and is no part of the API.
 
+mod api;
 mod approver;
 mod check;
 mod commands;

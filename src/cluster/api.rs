@@ -1,6 +1,5 @@
 //! Calls to the API server, each bounded in time and size, on credentials that may change.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
@@ -15,10 +14,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
-use super::credentials::Credentials;
-use super::{Source, exec, transport};
-use crate::clock::WAKE_UP;
-use crate::{Error, ErrorKind, SignerError, text};
+use super::credentials::{Credentials, Reading, Version, public_keys};
+use super::{ApiError, Source, exec, transport};
+use crate::certificate::unsupported_algorithm;
+use crate::{Error, ErrorKind, files, text};
 
 /// A client for the API server. Clones share its connections.
 #[derive(Clone)]
@@ -27,29 +26,35 @@ pub(crate) struct Api(Arc<Shared>);
 struct Shared {
     source: Source,
     provider: Arc<CryptoProvider>,
+    /// How often a call is repeated when the server asks for that with Retry-After.
+    retries: u32,
     connection: Mutex<Option<Arc<Connection>>>,
+    /// The version of the credentials that may be used. `None` when there are none.
+    valid_version: watch::Sender<Option<Version>>,
 }
 
 /// A pool of connections that all use one set of credentials.
 pub(crate) struct Connection {
     pub(crate) credentials: Credentials,
     client: kube::Client,
+    provider: Arc<CryptoProvider>,
+    retries: u32,
+    /// When the credentials from an exec plugin expire.
     expires: Option<SystemTime>,
     /// A call failed in a way that new credentials, or new connections, could mend.
     is_suspect: AtomicBool,
-    /// Set when the credentials have changed, so that open watches move to the new ones.
-    pub(super) is_replaced: watch::Sender<bool>,
+    valid_version: watch::Receiver<Option<Version>>,
 }
 
 impl Api {
+    /// A client that reports Retry-After to its caller, who has a retry loop.
     pub(crate) fn new(source: Source, provider: Arc<CryptoProvider>) -> Self {
-        Self(Arc::new(Shared { source, provider, connection: Mutex::default() }))
+        Self::retrying(source, provider, 0)
     }
 
-    /// A client that repeats a call when the server asks for that with Retry-After, as kubectl
-    /// does. It suits a command that has no retry loop of its own.
-    pub(crate) fn with_retries(source: Source, provider: Arc<CryptoProvider>) -> Self {
-        Self::new(source, provider)
+    pub(crate) fn retrying(source: Source, provider: Arc<CryptoProvider>, retries: u32) -> Self {
+        let (connection, valid_version) = (Mutex::default(), watch::Sender::new(None));
+        Self(Arc::new(Shared { source, provider, retries, connection, valid_version }))
     }
 
     /// The connection to use now. The credentials are read again after a failure or their expiry.
@@ -58,32 +63,51 @@ impl Api {
         if let Some(connection) = slot.as_ref().filter(|it| it.is_usable()) {
             return Ok(connection.clone());
         }
-        let Shared { source, provider, .. } = &*self.0;
-        let mut credentials = source.load(provider)?;
-        let expires = exec::authenticate(&mut credentials, provider).await?;
-        let connection = Arc::new(Connection {
-            client: transport::client(&credentials, provider)?,
-            credentials,
-            expires,
-            is_suspect: false.into(),
-            is_replaced: watch::Sender::new(false),
-        });
-        if let Some(old) = slot.replace(connection.clone()) {
-            old.retire_unless_same(&connection.credentials);
-        }
-        Ok(connection)
+        *slot = None;
+        let api = self.clone();
+        let mut credentials = files::off_runtime(move || api.reread()?.credentials).await?;
+        let provider = self.0.provider.clone();
+        let expires = exec::authenticate(&mut credentials, &provider).await?;
+        let (retries, valid_version) = (self.0.retries, self.0.valid_version.subscribe());
+        let connect = move || {
+            let client = transport::client(&credentials, &provider)?;
+            let is_suspect = AtomicBool::new(false);
+            Ok::<_, Error>(Connection {
+                credentials,
+                client,
+                provider,
+                retries,
+                expires,
+                is_suspect,
+                valid_version,
+            })
+        };
+        Ok(slot.insert(Arc::new(files::off_runtime(connect).await?)).clone())
     }
 
-    /// Looks for changed credential files at each wake-up. It never ends.
-    pub(crate) async fn refresh_credentials(self) {
-        loop {
-            tokio::time::sleep(WAKE_UP).await;
-            let in_use = self.0.connection.lock().await.clone();
-            // Files that are half written leave the last good ones in use.
-            if let (Some(in_use), Ok(latest)) = (in_use, self.0.source.load(&self.0.provider)) {
-                in_use.retire_unless_same(&latest);
+    /// Reads the credentials again, and moves calls and open watches to them if they have changed.
+    /// It blocks.
+    pub(crate) fn reread(&self) -> Result<Reading, Error> {
+        let reading = self.0.source.read(&self.0.provider);
+        self.0.valid_version.send_if_modified(|valid| {
+            let latest = match &reading {
+                Ok(Reading { credentials: Ok(credentials), .. }) => {
+                    Some(credentials.version.clone())
+                }
+                // Files that are half written leave the last good ones in use, in the same cluster.
+                Ok(Reading { cluster_id, .. }) => {
+                    valid.clone().filter(|valid| valid.cluster_id == *cluster_id)
+                }
+                // A node whose kubeconfig is gone has left its cluster, and must stop acting in it.
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                Err(_) => valid.clone(),
+            };
+            if valid.is_some() && latest.is_some() && *valid != latest {
+                tracing::info!("the credentials have changed; using the new ones");
             }
-        }
+            std::mem::replace(valid, latest) != *valid
+        });
+        reading
     }
 
     /// Sends a request and parses its reply.
@@ -92,8 +116,8 @@ impl Api {
         request: Result<Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<T, ApiError> {
         let connection = self.connection().await?;
-        let response = connection.send(request).await?;
-        parse(&connection.read(response).await?)
+        let body = connection.read(connection.send(request).await?).await?;
+        serde_json::from_slice(&body).map_err(ApiError::not_the_api)
     }
 }
 
@@ -103,23 +127,54 @@ impl Connection {
         &self,
         request: Result<Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<Body, ApiError> {
+        Ok(self.exchange(request).await?.into_body())
+    }
+
+    /// Sends a request, and returns a successful reply.
+    pub(super) async fn exchange(
+        &self,
+        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Response<Body>, ApiError> {
         let request = request.map_err(|error| ApiError::Unsendable(error.to_string()))?;
-        let response = self.bounded(self.client.send(request.map(Body::from))).await?;
-        match response.status().is_success() {
-            true => Ok(response.into_body()),
-            false => Err(self.refusal(response).await),
+        let request = request.map(Bytes::from);
+        let mut retries_left = self.retries;
+        loop {
+            let sending = self.client.send(request.clone().map(Body::from));
+            let response = self.within(LONGEST_CALL, sending).await?;
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let error = self.refusal(response).await;
+            let is_temporary = matches!(error.code(), Some(429 | 500..));
+            match error.retry_after() {
+                Some(wait) if is_temporary && retries_left > 0 && wait <= LONGEST_CALL => {
+                    retries_left -= 1;
+                    tokio::time::sleep(wait).await;
+                }
+                _ => return Err(error),
+            }
         }
     }
 
     /// The time limit is on silence, so a slow link still gets there.
-    pub(super) async fn next_chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
-        let frame = self.bounded(async { body.frame().await.transpose() }).await?;
+    pub(super) async fn next_chunk(
+        &self,
+        body: &mut Body,
+        longest_silence: Duration,
+    ) -> Result<Option<Bytes>, ApiError> {
+        let frame = self.within(longest_silence, async { body.frame().await.transpose() }).await?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// Ends when these credentials are replaced or withdrawn.
+    pub(super) async fn retired(&self) {
+        let mut valid = self.valid_version.clone();
+        let _ = valid.wait_for(|valid| valid.as_ref() != Some(&self.credentials.version)).await;
     }
 
     async fn read(&self, mut body: Body) -> Result<Vec<u8>, ApiError> {
         let mut bytes = Vec::new();
-        while let Some(chunk) = self.next_chunk(&mut body).await? {
+        while let Some(chunk) = self.next_chunk(&mut body, LONGEST_CALL).await? {
             bytes.extend_from_slice(&chunk);
             if bytes.len() > LARGEST_OBJECT {
                 return Err(ApiError::TooLarge);
@@ -128,29 +183,48 @@ impl Connection {
         Ok(bytes)
     }
 
-    pub(super) fn broken(&self, cause: impl fmt::Display) -> ApiError {
-        // Idle connections to a server that has gone silent would each cost another time-out.
-        self.is_suspect.store(true, Ordering::Relaxed);
-        let server = self.credentials.server.to_string();
-        ApiError::Unreachable(format!("cannot reach {}: {cause}", server.trim_end_matches('/')))
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        step: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ApiError> {
+        let unreachable = |cause: String| {
+            // Idle connections to a server that has gone silent would each cost another time-out.
+            self.is_suspect.store(true, Ordering::Relaxed);
+            let server = self.credentials.server.to_string();
+            let server = server.trim_end_matches('/');
+            Error::new(ErrorKind::Io, format!("cannot reach {server}: {cause}"))
+        };
+        let error = match timeout(limit, step).await {
+            Ok(Ok(done)) => return Ok(done),
+            Ok(Err(error)) => unreachable(self.explain(&error)).caused_by(error),
+            Err(_) => unreachable(format!("no answer in {}", text::span(limit))),
+        };
+        Err(ApiError::Unreachable(error))
     }
 
-    async fn bounded<T>(&self, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-        match timeout(LONGEST_SILENCE, step).await {
-            Ok(Ok(done)) => Ok(done),
-            Ok(Err(error)) => Err(self.broken(text::root_cause(&error))),
-            Err(_) => Err(self.broken(format!("no answer in {}", text::span(LONGEST_SILENCE)))),
+    /// A handshake that fails for want of an algorithm does not say which one.
+    fn explain(&self, error: &kube::Error) -> String {
+        let cause = text::root_cause(error);
+        let mut keys = self.credentials.trust.iter().flat_map(public_keys);
+        match keys.find_map(|key| unsupported_algorithm(key, &self.provider)) {
+            Some(advice) => format!("{cause}; the cluster's CA {advice}"),
+            None => cause,
         }
     }
 
     async fn refusal(&self, response: Response<Body>) -> ApiError {
         let code = response.status().as_u16();
+        if code == 401 {
+            self.is_suspect.store(true, Ordering::Relaxed);
+            let expiry = self.credentials.client_pair.as_ref().map(|it| it.certificate.not_after());
+            if let Some(expiry) = expiry.filter(|expiry| *expiry < SystemTime::now()) {
+                return ApiError::ClientCertificateExpired(expiry);
+            }
+        }
         let retry_after = response.headers().get(header::RETRY_AFTER);
         let retry_after = retry_after.and_then(|value| value.to_str().ok()?.trim().parse().ok());
         let body = self.read(response.into_body()).await.unwrap_or_default();
-        if code == 401 {
-            self.is_suspect.store(true, Ordering::Relaxed);
-        }
         let status = serde_json::from_slice::<Status>(&body).ok().and_then(|status| status.message);
         ApiError::Refused {
             code,
@@ -162,133 +236,12 @@ impl Connection {
 
     fn is_usable(&self) -> bool {
         !self.is_suspect.load(Ordering::Relaxed)
+            && self.valid_version.borrow().as_ref() == Some(&self.credentials.version)
             && self.expires.is_none_or(|end| SystemTime::now() < end)
-    }
-
-    fn retire_unless_same(&self, latest: &Credentials) {
-        if self.credentials.fingerprint != latest.fingerprint
-            && !self.is_replaced.send_replace(true)
-        {
-            tracing::info!("the credentials have changed; using the new ones");
-            self.is_suspect.store(true, Ordering::Relaxed);
-        }
-    }
-}
-
-/// Escapes a name for a URL's path. A request's name may hold spaces, `?` or `#`.
-pub(crate) fn path_segment(name: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    name.bytes().map(escape).collect()
-}
-
-pub(super) fn parse<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(bytes).map_err(|error| {
-        let error = text::quoted(&error.to_string());
-        ApiError::Unreachable(format!("the server's reply is not from the Kubernetes API: {error}"))
-    })
-}
-
-/// Why a call failed.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum ApiError {
-    /// The call could not be made, or its reply is of no use.
-    Local(Error),
-    /// A name is too long for a URL, for one.
-    Unsendable(String),
-    Unreachable(String),
-    WrongIdentity(String),
-    TooLarge,
-    Refused {
-        code: u16,
-        message: String,
-        /// The reply is the API server's own, and not that of a proxy or of a proxied kubelet.
-        is_status: bool,
-        retry_after: Option<Duration>,
-    },
-}
-
-impl ApiError {
-    pub(crate) fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
-        match self {
-            Self::Refused { retry_after, .. } => *retry_after,
-            _ => None,
-        }
-    }
-
-    /// Whether this one request was found wrong, so that other calls may still work.
-    pub(crate) fn is_about_the_request(&self) -> bool {
-        matches!(
-            self,
-            Self::Unsendable(_) | Self::Refused { code: 400 | 413 | 414 | 422 | 431, .. }
-        )
-    }
-
-    pub(super) fn is_missing_file(&self) -> bool {
-        matches!(self, Self::Local(error) if error.kind() == ErrorKind::NotFound)
-    }
-}
-
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local(error) => error.fmt(f),
-            Self::Unsendable(cause) | Self::Unreachable(cause) | Self::WrongIdentity(cause) => {
-                f.write_str(cause)
-            }
-            Self::TooLarge => {
-                f.write_str("an object from the API server is larger than the limit of 20 MiB")
-            }
-            Self::Refused { code: 401, .. } => f.write_str(
-                "the API server does not accept the credentials (401); they may have expired",
-            ),
-            Self::Refused { code, message, .. } => {
-                write!(f, "the API server answered {code}: {}", text::printable(message))
-            }
-        }
-    }
-}
-
-impl From<Error> for ApiError {
-    fn from(error: Error) -> Self {
-        Self::Local(error)
-    }
-}
-
-impl From<ApiError> for Error {
-    fn from(error: ApiError) -> Self {
-        match error {
-            ApiError::Local(error) => error,
-            ApiError::Refused { code: 403, .. } => {
-                Self::new(ErrorKind::Io, format!("{error}; grant that right"))
-            }
-            ApiError::Refused { code: 400 | 401, .. } => Self::new(ErrorKind::Io, error),
-            _ => Self::new(ErrorKind::Io, format!("{error}; check the kubeconfig and the network")),
-        }
-    }
-}
-
-impl From<ApiError> for SignerError {
-    fn from(error: ApiError) -> Self {
-        let converted = match error {
-            ApiError::Refused { code: 401 | 403, .. } | ApiError::WrongIdentity(_) => {
-                Self::forbidden(&error)
-            }
-            _ => Self::unreachable(&error),
-        };
-        Self { retry_after: error.retry_after(), ..converted }
     }
 }
 
 /// The API server takes no object over 3 MiB, and its JSON may spell one character with six.
 pub(super) const LARGEST_OBJECT: usize = 20 << 20;
-const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// The API server gives itself 60 s for a call, and its own time-out then says more than ours.
+pub(super) const LONGEST_CALL: Duration = Duration::from_secs(65);

@@ -1,16 +1,19 @@
-//! Reads a kubeconfig and the files that it names.
+//! Turns a kubeconfig, and the files that it names, into what a connection needs.
 
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use hyper::Uri;
-use kube::config::{AuthInfo, Cluster, ExecConfig, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, ExecConfig};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::crypto::CryptoProvider;
 use secrecy::ExposeSecret;
+use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
+use super::kubeconfig;
 use crate::certificate::pem::Blocks;
-use crate::certificate::{Pair, Trust};
+use crate::certificate::{ClusterId, Pair, Trust};
 use crate::{Certificate, Error, ErrorKind, crypto, files, text};
 
 /// Where credentials come from. They are read again whenever they may have changed.
@@ -19,20 +22,37 @@ pub(crate) enum Source {
     /// Kubeconfig files, merged as kubectl merges them, and the context to use.
     Files(Vec<PathBuf>, Option<String>),
     /// The pod's ServiceAccount.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "a kubelet is not a pod"))]
     InCluster,
 }
 
-/// Everything that a connection needs, as it was at one moment.
+/// What a source said at one moment. It can name its cluster while the user's files are missing,
+/// as they are until the kubelet has its client certificate.
+pub(crate) struct Reading {
+    pub(crate) cluster_id: ClusterId,
+    pub(crate) trust: Option<Trust>,
+    pub(crate) credentials: Result<Credentials, Error>,
+}
+
+/// Everything that a connection needs.
 pub(crate) struct Credentials {
     pub(crate) server: Uri,
     pub(crate) trust: Option<Trust>,
     pub(crate) client_pair: Option<Pair>,
     pub(super) token: Option<Zeroizing<String>>,
+    /// The plugin to run, where the kubeconfig has no other credential.
     pub(super) exec: Option<ExecConfig>,
     pub(super) cluster: Cluster,
-    pub(super) impersonate: Vec<(&'static str, String)>,
-    /// Changes whenever any of the files does.
-    pub(super) fingerprint: Vec<[u8; 32]>,
+    /// The names and values of the `Impersonate-` headers.
+    pub(super) impersonation: Vec<(String, String)>,
+    pub(super) version: Version,
+}
+
+/// Changes whenever any of the files behind some credentials does.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Version {
+    pub(super) cluster_id: ClusterId,
+    file_digests: Vec<[u8; 32]>,
 }
 
 impl Credentials {
@@ -52,28 +72,34 @@ impl Source {
         Self::Files(vec![path], None)
     }
 
-    /// Refuses credentials that are malformed. Those that are not there yet are waited for.
-    pub(crate) fn check(&self, provider: &CryptoProvider) -> Result<(), Error> {
-        match self.load(provider) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        }
+    pub(crate) fn load(&self, provider: &CryptoProvider) -> Result<Credentials, Error> {
+        self.read(provider)?.credentials
     }
 
-    pub(crate) fn load(&self, provider: &CryptoProvider) -> Result<Credentials, Error> {
+    /// An error of the kind `NotFound`, here or in the credentials, is worth waiting out.
+    pub(crate) fn read(&self, provider: &CryptoProvider) -> Result<Reading, Error> {
         let mut reader = Reader::default();
-        match self {
-            Self::InCluster => {
-                let (cluster, user) = in_cluster()?;
-                reader.resolve(cluster, user, provider)
-            }
+        let (cluster, user) = match self {
+            Self::InCluster => kubeconfig::in_cluster()?,
             Self::Files(paths, context) => {
-                let merged = reader.merge(paths)?;
-                let selected = select(merged, context.as_deref());
-                let resolved =
-                    selected.and_then(|(cluster, user)| reader.resolve(cluster, user, provider));
+                let merged = kubeconfig::merge(paths, &mut reader)?;
+                kubeconfig::select(merged, context.as_deref())
+                    .map_err(|error| self.locate(error))?
+            }
+        };
+        let trust = reader.trust(&cluster, provider).map_err(|error| self.locate(error))?;
+        let credentials = reader.credentials(cluster, user, trust.clone(), provider);
+        let credentials = credentials.map_err(|error| self.locate(error));
+        Ok(Reading { cluster_id: cluster_id(trust.as_ref()), trust, credentials })
+    }
+
+    /// Says which kubeconfig an error is about.
+    fn locate(&self, error: Error) -> Error {
+        match self {
+            Self::InCluster => error,
+            Self::Files(paths, _) => {
                 let paths = text::list(paths.iter().map(|path| path.display()));
-                resolved.map_err(|error| error.about(format_args!("kubeconfig {paths}")))
+                error.about(format_args!("kubeconfig {paths}"))
             }
         }
     }
@@ -81,10 +107,12 @@ impl Source {
 
 /// Reads files, and remembers a digest of each.
 #[derive(Default)]
-struct Reader(Vec<[u8; 32]>);
+pub(super) struct Reader {
+    digests: Vec<[u8; 32]>,
+}
 
 impl Reader {
-    fn read(&mut self, path: &Path) -> Result<Zeroizing<String>, Error> {
+    pub(super) fn read(&mut self, path: &Path) -> Result<Zeroizing<String>, Error> {
         let text = files::read(path)?;
         // Its writer has not filled it yet, or a power loss has emptied it.
         if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
@@ -93,93 +121,67 @@ impl Reader {
                 format!("{} is empty; check the path", path.display()),
             ));
         }
-        self.0.push(crypto::sha256(text.as_bytes()));
+        self.digests.push(crypto::sha256(text.as_bytes()));
         Ok(text)
     }
 
-    /// As in kubectl, files that are missing from a list are passed over, unless all are.
-    fn merge(&mut self, paths: &[PathBuf]) -> Result<Kubeconfig, Error> {
-        let mut merged = Err(Error::invalid("no kubeconfig is named; use --kubeconfig"));
-        for path in paths {
-            merged = match (merged, self.kubeconfig(path)) {
-                (_, Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error),
-                (Ok(first), Ok(next)) => {
-                    Ok(Kubeconfig::merge(first, next).map_err(|e| malformed(path, &e))?)
-                }
-                (Ok(first), Err(_)) => Ok(first),
-                (Err(_), next) => next,
-            };
-        }
-        merged
-    }
-
-    fn kubeconfig(&mut self, path: &Path) -> Result<Kubeconfig, Error> {
-        let text = self.read(path).map_err(|error| error.about("kubeconfig"))?;
-        let mut config = Kubeconfig::from_yaml(&text).map_err(|error| malformed(path, &error))?;
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let clusters = config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
-        let mut relative = clusters.map(|it| &mut it.certificate_authority).collect::<Vec<_>>();
-        for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-            relative.extend([
-                &mut user.client_certificate,
-                &mut user.client_key,
-                &mut user.token_file,
-            ]);
-            let command = user.exec.as_mut().map(|exec| &mut exec.command);
-            relative
-                .extend(command.filter(|it| it.as_ref().is_some_and(|name| name.contains('/'))));
-        }
-        for file in relative {
-            let given = file.take().filter(|name| !name.is_empty());
-            *file = given.map(|name| folder.join(name).to_string_lossy().into_owned());
-        }
-        Ok(config)
-    }
-
-    fn resolve(
+    fn trust(
         &mut self,
+        cluster: &Cluster,
+        provider: &CryptoProvider,
+    ) -> Result<Option<Trust>, Error> {
+        let data = cluster.certificate_authority_data.as_deref();
+        let parse = |blocks: Blocks| Trust::new(blocks.certificates, provider);
+        self.pem("certificate-authority", data, &cluster.certificate_authority, parse)
+    }
+
+    fn credentials(
+        mut self,
         cluster: Cluster,
         user: AuthInfo,
+        trust: Option<Trust>,
         provider: &CryptoProvider,
     ) -> Result<Credentials, Error> {
-        let (data, file) =
-            (cluster.certificate_authority_data.as_deref(), &cluster.certificate_authority);
-        let trust = self
-            .pem("certificate-authority", data, file, |it| Trust::new(it.certificates, provider))?;
         let client_pair = self.client_pair(&user, provider).map_err(|error| {
             // The kubelet replaces a damaged client certificate, and may need us in order to start.
             let are_files = user.client_certificate.is_some() && user.client_key.is_some();
-            let is_damaged = are_files && error.kind() == ErrorKind::InvalidInput;
-            if is_damaged { Error::new(ErrorKind::NotFound, error) } else { error }
+            if are_files && error.kind() == ErrorKind::InvalidInput {
+                return error.clone().restated(ErrorKind::NotFound, error);
+            }
+            error
         })?;
+        let token = self.token(&user)?;
+        let has_own_credential = token.is_some() || client_pair.is_some();
+        let has_unsupported = user.auth_provider.is_some() || user.password.is_some();
+        if has_unsupported && !has_own_credential && user.exec.is_none() {
+            return Err(Error::invalid(
+                "auth-provider and passwords are not supported; use a client certificate, a token \
+                 or an exec plugin",
+            ));
+        }
+        let server = server(&cluster)?;
+        // As in client-go, no secret is ever sent over plain HTTP.
+        let is_https = server.scheme_str() == Some("https");
+        Ok(Credentials {
+            version: Version { cluster_id: cluster_id(trust.as_ref()), file_digests: self.digests },
+            impersonation: impersonation(&user),
+            token: token.filter(|_| is_https),
+            exec: user.exec.filter(|_| is_https && !has_own_credential),
+            server,
+            trust,
+            client_pair,
+            cluster,
+        })
+    }
+
+    fn token(&mut self, user: &AuthInfo) -> Result<Option<Zeroizing<String>>, Error> {
         let token = match (&user.token_file, &user.token) {
             (Some(file), _) => {
                 Some(self.read(Path::new(file)).map_err(|error| error.about("tokenFile"))?)
             }
             (None, token) => token.as_ref().map(|token| token.expose_secret().to_owned().into()),
         };
-        let token = token.filter(|token| !token.trim().is_empty());
-        let has_other_means = token.is_some() || client_pair.is_some() || user.exec.is_some();
-        if (user.auth_provider.is_some() || user.password.is_some()) && !has_other_means {
-            let cause = "auth-provider and passwords are not supported";
-            return Err(Error::invalid(format!(
-                "{cause}; use a client certificate, a token or an exec plugin"
-            )));
-        }
-        let groups = user.impersonate_groups.into_iter().flatten();
-        let impersonate = (user.impersonate.map(|name| ("impersonate-user", name)).into_iter())
-            .chain(user.impersonate_uid.map(|uid| ("impersonate-uid", uid)))
-            .chain(groups.map(|group| ("impersonate-group", group)));
-        Ok(Credentials {
-            server: server(&cluster)?,
-            trust,
-            client_pair,
-            token,
-            exec: user.exec,
-            cluster,
-            impersonate: impersonate.filter(|(_, value)| !value.is_empty()).collect(),
-            fingerprint: std::mem::take(&mut self.0),
-        })
+        Ok(token.filter(|token| !token.trim().is_empty()))
     }
 
     fn client_pair(
@@ -222,32 +224,37 @@ impl Reader {
     }
 }
 
-fn select(config: Kubeconfig, context: Option<&str>) -> Result<(Cluster, AuthInfo), Error> {
-    let contexts = text::list(config.contexts.iter().map(|named| &named.name));
-    let lacks = |what: String| Error::invalid(format!("{what}; the contexts are: {contexts}"));
-    let name = context.or(config.current_context.as_deref()).filter(|name| !name.is_empty());
-    let name = name.ok_or_else(|| lacks("current-context is not set, so set it".into()))?;
-    let context = config.contexts.iter().find(|named| named.name == name);
-    let context = context.and_then(|named| named.context.as_ref());
-    let context =
-        context.ok_or_else(|| lacks(format!("there is no context {}", text::quoted(name))))?;
+fn cluster_id(trust: Option<&Trust>) -> ClusterId {
+    let keys = trust.into_iter().flat_map(public_keys);
+    ClusterId(keys.map(|key| text::hex(&crypto::sha256(key))).collect())
+}
 
-    let undefined = |kind: &str, name: &str| {
-        Error::invalid(format!(
-            "its context names {kind} {}; add that under {kind}s",
-            text::quoted(name)
-        ))
+/// The DER SubjectPublicKeyInfo of each CA.
+pub(super) fn public_keys(trust: &Trust) -> impl Iterator<Item = &[u8]> {
+    let parsed = trust.certificates().filter_map(|der| X509Certificate::from_der(der).ok());
+    parsed.map(|(_, authority)| authority.tbs_certificate.subject_pki.raw)
+}
+
+fn impersonation(user: &AuthInfo) -> Vec<(String, String)> {
+    let mut headers = Vec::new();
+    // client-go ignores the other fields unless there is a user to act as.
+    let Some(name) = user.impersonate.as_ref().filter(|name| !name.is_empty()) else {
+        return headers;
     };
-    let cluster = config.clusters.into_iter().find(|named| named.name == context.cluster);
-    let cluster = cluster.and_then(|named| named.cluster);
-    let user = match context.user.as_deref().filter(|name| !name.is_empty()) {
-        None => None,
-        Some(name) => {
-            let user = config.auth_infos.into_iter().find(|named| named.name == name);
-            user.ok_or_else(|| undefined("user", name))?.auth_info
-        }
-    };
-    Ok((cluster.ok_or_else(|| undefined("cluster", &context.cluster))?, user.unwrap_or_default()))
+    headers.push(("impersonate-user".to_owned(), name.clone()));
+    if let Some(uid) = user.impersonate_uid.as_ref().filter(|uid| !uid.is_empty()) {
+        headers.push(("impersonate-uid".to_owned(), uid.clone()));
+    }
+    for group in user.impersonate_groups.iter().flatten() {
+        headers.push(("impersonate-group".to_owned(), group.clone()));
+    }
+    for (key, values) in user.impersonate_user_extra.iter().flatten() {
+        // The API server reads a header's name in lower case, and then unescapes it.
+        let key = utf8_percent_encode(&key.to_ascii_lowercase(), NON_ALPHANUMERIC).to_string();
+        headers
+            .extend(values.iter().map(|value| (format!("impersonate-extra-{key}"), value.clone())));
+    }
+    headers
 }
 
 fn server(cluster: &Cluster) -> Result<Uri, Error> {
@@ -263,40 +270,10 @@ fn server(cluster: &Cluster) -> Result<Uri, Error> {
         .ok_or_else(|| Error::invalid("the cluster's server is not a URL; write https://HOST:PORT"))
 }
 
-fn in_cluster() -> Result<(Cluster, AuthInfo), Error> {
-    const MOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-    let variable = |name| {
-        let unset = format!("{name} is not set, so this is not a pod; use --kubeconfig");
-        std::env::var(name).map_err(|_| Error::invalid(unset))
-    };
-    let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
-    let cluster = Cluster {
-        server: Some(format!("https://{host}:{port}")),
-        certificate_authority: Some(format!("{MOUNT}/ca.crt")),
-        ..Cluster::default()
-    };
-    Ok((cluster, AuthInfo { token_file: Some(format!("{MOUNT}/token")), ..AuthInfo::default() }))
-}
-
 /// Base64 as `base64` prints it, in lines.
 fn decode(data: &str) -> Result<Zeroizing<String>, Error> {
     let joined = Zeroizing::new(data.split_whitespace().collect::<String>());
     let bytes = base64::engine::general_purpose::STANDARD.decode(&*joined);
     let bytes = Zeroizing::new(bytes.map_err(|_| Error::invalid("it is not base64"))?);
     Ok(files::decode(&bytes))
-}
-
-/// The parser's own message quotes the text, which may hold a key, so only its position is kept.
-fn malformed(path: &Path, error: &KubeconfigError) -> Error {
-    let position = match error {
-        KubeconfigError::Parse(error) => error.location(),
-        _ => None,
-    };
-    let position = position.map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-    Error::invalid(format!(
-        "kubeconfig {} is malformed{}; check it with `kubectl config view --kubeconfig`",
-        path.display(),
-        position.unwrap_or_default()
-    ))
 }

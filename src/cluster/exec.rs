@@ -23,7 +23,7 @@ pub(super) async fn authenticate(
     credentials: &mut Credentials,
     provider: &CryptoProvider,
 ) -> Result<Option<SystemTime>, Error> {
-    let Some(plugin) = credentials.exec.as_ref().filter(|_| credentials.token.is_none()) else {
+    let Some(plugin) = &credentials.exec else {
         return Ok(None);
     };
     let command = plugin.command.clone().unwrap_or_default();
@@ -38,12 +38,15 @@ pub(super) async fn authenticate(
     let reply = serde_json::from_slice::<Reply>(&output);
     let status = reply.map_err(|_| failed("did not print an ExecCredential".into()))?.status;
 
-    let (token, key) =
-        (status.token.map(Zeroizing::new), status.client_key_data.map(Zeroizing::new));
-    match (status.client_certificate_data, key) {
+    // A plugin that is written in Go may print the fields that it does not use as empty strings.
+    let given = |field: Option<String>| field.filter(|text| !text.is_empty()).map(Zeroizing::new);
+    let token = given(status.token);
+    match (given(status.client_certificate_data), given(status.client_key_data)) {
         (Some(certificate), Some(key)) => {
-            let pair =
-                Pair::from_pem(&Zeroizing::new([&certificate, "\n", &key].concat()), provider);
+            let pair = Pair::from_pem(
+                &Zeroizing::new([certificate.as_str(), "\n", &key].concat()),
+                provider,
+            );
             credentials.client_pair =
                 Some(pair.map_err(|error| failed(format!("gave a bad pair: {error}")))?);
         }

@@ -1,20 +1,27 @@
 //! All that speaks to the Kubernetes API.
 
 mod api;
+mod connector;
 mod credentials;
+mod decode;
+mod error;
 mod events;
 mod exec;
+mod kubeconfig;
 pub(crate) mod objects;
 mod own_node;
-mod page;
+mod proxy;
 mod signer;
 mod transport;
 mod unverified;
+mod verifier;
 mod watch;
 
-pub(crate) use api::{Api, ApiError, path_segment};
+pub(crate) use api::Api;
 pub(crate) use credentials::Source;
+pub(crate) use error::ApiError;
 pub(crate) use events::{ClusterEvent, report_events};
+pub(crate) use objects::path_segment;
 pub(crate) use own_node::OwnNode;
 pub(crate) use signer::CsrSigner;
 pub(crate) use transport::host;

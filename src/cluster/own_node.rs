@@ -7,8 +7,9 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::decode::ListMetadata;
 use super::objects::{NODES, nullable};
-use super::{Api, ApiError, Change, Selection};
+use super::{Api, ApiError, Change, Selection, Versioned};
 use crate::backoff::Retry;
 use crate::manager::{NodeFeed, NodeState};
 use crate::node::{self, Host, NodeAddress};
@@ -104,6 +105,7 @@ impl OwnNode {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Node {
+    metadata: ListMetadata,
     spec: NodeSpec,
     status: NodeStatus,
 }
@@ -126,6 +128,12 @@ struct Taint {
 struct NodeStatus {
     #[serde(deserialize_with = "nullable")]
     addresses: Vec<NodeAddress>,
+}
+
+impl Versioned for Node {
+    fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
 }
 
 impl Node {

@@ -7,7 +7,7 @@ use k8s_openapi::api::certificates::v1::{
 use kube::api::{ObjectMeta, PostParams};
 
 use super::objects::{Phase, REQUESTS};
-use super::{Api, ApiError, Change, Selection};
+use super::{Api, ApiError, Change, Selection, Versioned};
 use crate::{Answer, Progress, Signer, SignerError, SigningRequest};
 
 pub(crate) struct CsrSigner(pub(crate) Api);
@@ -53,8 +53,7 @@ impl CsrSigner {
         let selection = Selection::<Request>::new(REQUESTS).named(request.name());
         loop {
             match self.watch(&selection, request, known.take(), progress).await {
-                // An expired watch is routine.
-                Err(error) if error.code() == Some(410) => tokio::time::sleep(RELIST_PAUSE).await,
+                Err(error) if error.is_expired_watch() => tokio::time::sleep(RELIST_PAUSE).await,
                 ended => return Ok(ended?),
             }
         }
@@ -94,6 +93,12 @@ impl CsrSigner {
                 return Ok(answer);
             }
         }
+    }
+}
+
+impl Versioned for Request {
+    fn resource_version(&self) -> &str {
+        self.metadata.resource_version.as_deref().unwrap_or_default()
     }
 }
 

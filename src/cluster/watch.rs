@@ -4,23 +4,20 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::BodyExt;
 use kube::api::{ListParams, WatchParams};
-use kube::client::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::api::{Connection, LARGEST_OBJECT, parse};
-use super::page::Splitter;
+use super::api::{Connection, LONGEST_CALL};
+use super::decode::{Decoder, ListMetadata, PagePart, parse_page, parse_stream};
 use super::{Api, ApiError};
 
 /// Some of the objects of one collection, each read as `T`.
 pub(crate) struct Selection<T> {
     collection: kube::core::Request,
     fields: Option<String>,
-    labels: Option<String>,
+    pub(crate) labels: Option<String>,
     object: PhantomData<fn() -> T>,
 }
 
@@ -36,7 +33,7 @@ pub(crate) enum Change<T> {
     Deleted(T),
 }
 
-impl<T: DeserializeOwned> Selection<T> {
+impl<T: DeserializeOwned + Send + 'static> Selection<T> {
     pub(crate) fn new(path: &str) -> Self {
         Self {
             collection: kube::core::Request::new(path),
@@ -55,10 +52,6 @@ impl<T: DeserializeOwned> Selection<T> {
         Self { fields: Some(selector), ..self }
     }
 
-    pub(crate) fn labels(self, selector: Option<&str>) -> Self {
-        Self { labels: selector.map(str::to_owned), ..self }
-    }
-
     /// Hands over each object as it arrives, and returns the version to watch from. An object whose
     /// name may be of any length, as a request's may, can cause some to be handed over twice.
     pub(crate) async fn list(
@@ -74,16 +67,16 @@ impl<T: DeserializeOwned> Selection<T> {
         };
         loop {
             let connection = api.connection().await?;
-            let mut body = connection.send(self.collection.list(&params)).await?;
-            let mut splitter = Splitter::default();
-            while let Some(chunk) = connection.next_chunk(&mut body).await? {
-                splitter.push(&chunk, |item| parse(item).map(&mut each))?;
-                if splitter.held() > LARGEST_OBJECT {
-                    return Err(ApiError::TooLarge);
+            let body = connection.send(self.collection.list(&params)).await?;
+            let mut page = Decoder::start(body, parse_page)?;
+            let metadata = loop {
+                match page.next(&connection, LONGEST_CALL).await? {
+                    Some(PagePart::Item(object)) => each(object),
+                    Some(PagePart::End(metadata)) => break metadata,
+                    None => return Err(list_again("the list ended early")),
                 }
-            }
-            let Page { metadata } = parse(&splitter.envelope)?;
-            match metadata.r#continue.filter(|token| !token.is_empty()) {
+            };
+            match metadata.continue_token.filter(|token| !token.is_empty()) {
                 None => return Ok(metadata.resource_version),
                 // The token holds the last name, and may not fit a URL. The rest then comes in one
                 // page.
@@ -108,152 +101,135 @@ impl<T: DeserializeOwned> Selection<T> {
         api: &'a Api,
         version: String,
     ) -> Result<Watch<'a, T>, ApiError> {
-        let stream = self.open(api, &version).await?;
+        let stream = self.open(api.connection().await?, &version).await?;
         Ok(Watch { selection: self, api, version, stream })
     }
 
-    async fn open(&self, api: &Api, version: &str) -> Result<Stream, ApiError> {
-        // The server ends each watch on time, so one that outlasts its time has gone silent.
-        let seconds = fastrand::u32(40..=50);
+    async fn open(
+        &self,
+        connection: Arc<Connection>,
+        version: &str,
+    ) -> Result<Stream<T>, ApiError> {
+        let seconds = fastrand::u32(WATCH_SECONDS);
         let params = WatchParams {
             field_selector: self.fields.clone(),
             label_selector: self.labels.clone(),
             timeout: Some(seconds),
             ..WatchParams::default()
         };
-        let connection = api.connection().await?;
         let opened = Instant::now();
-        let body = connection.send(self.collection.watch(&params, version)).await?;
-        let silent_at = opened + Duration::from_secs(u64::from(seconds) + 5);
-        Ok(Stream { connection, body, opened, silent_at, buffer: Vec::new(), start: 0, scanned: 0 })
+        let response = connection.exchange(self.collection.watch(&params, version)).await?;
+        Ok(Stream {
+            has_pings: response.version() == hyper::Version::HTTP_2,
+            longest_silence: Duration::from_secs(seconds.into()) + LONGEST_CALL,
+            events: Decoder::start(response.into_body(), parse_stream)?,
+            connection,
+            opened,
+        })
     }
 }
 
-/// A watch that reopens itself whenever the server ends it in good order.
+/// A watch that opens itself again whenever it ends in good order.
 pub(crate) struct Watch<'a, T> {
     selection: &'a Selection<T>,
     api: &'a Api,
     version: String,
-    stream: Stream,
+    stream: Stream<T>,
 }
 
-impl<T: DeserializeOwned> Watch<'_, T> {
+impl<T: DeserializeOwned + Versioned + Send + 'static> Watch<'_, T> {
     /// The next change. After an error, list again: changes may have been missed.
     pub(crate) async fn next(&mut self) -> Result<Change<T>, ApiError> {
         loop {
-            let Some(line) = self.stream.next_line().await? else {
-                // A server that ends every watch at once must not be asked in a tight loop.
-                sleep_until(self.stream.opened + Duration::from_secs(1)).await;
-                self.stream = self.selection.open(self.api, &self.version).await?;
-                continue;
-            };
-            if line.trim_ascii().is_empty() {
-                continue;
-            }
-            let event = parse::<WatchEvent<'_>>(line)?;
-            let object = event.object.get().as_bytes();
-            let head = parse::<Head>(object)?;
-            let change = match event.r#type.as_str() {
-                "ERROR" => return Err(parse::<ErrorStatus>(object)?.into()),
-                "ADDED" | "MODIFIED" => Some(Change::Applied(parse(object)?)),
-                "DELETED" => Some(Change::Deleted(parse(object)?)),
-                _ => None,
-            };
-            self.version = head.metadata.resource_version;
-            if let Some(change) = change {
-                return Ok(change);
+            match self.stream.next().await? {
+                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                    object.resource_version().clone_into(&mut self.version);
+                    return Ok(Change::Applied(object));
+                }
+                Some(WatchEvent::Deleted(object)) => {
+                    object.resource_version().clone_into(&mut self.version);
+                    return Ok(Change::Deleted(object));
+                }
+                Some(WatchEvent::Bookmark { metadata }) => self.version = metadata.resource_version,
+                Some(WatchEvent::Error { code, message }) => {
+                    return Err(ApiError::Refused {
+                        code,
+                        message,
+                        is_status: true,
+                        retry_after: None,
+                    });
+                }
+                None => self.reopen().await?,
             }
         }
     }
+
+    async fn reopen(&mut self) -> Result<(), ApiError> {
+        // A server that ends every watch at once must not be asked in a tight loop.
+        sleep_until(self.stream.opened + Duration::from_secs(1)).await;
+        let connection = self.api.connection().await?;
+        let (old, new) = (&self.stream.connection.credentials, &connection.credentials);
+        if old.server != new.server || old.version.cluster_id != new.version.cluster_id {
+            return Err(list_again("a version from one cluster means nothing in another"));
+        }
+        self.stream = self.selection.open(connection, &self.version).await?;
+        Ok(())
+    }
 }
 
-struct Stream {
+/// One call of a watch.
+struct Stream<T> {
     connection: Arc<Connection>,
-    body: Body,
+    events: Decoder<WatchEvent<T>>,
     opened: Instant,
-    silent_at: Instant,
-    buffer: Vec<u8>,
-    /// Where the next line starts, and how far the search for its end has come.
-    start: usize,
-    scanned: usize,
+    /// HTTP/2 finds out by itself whether a quiet connection is dead.
+    has_pings: bool,
+    /// Longer than the server was asked to keep the watch open.
+    longest_silence: Duration,
 }
 
-impl Stream {
-    /// `None` when the server has ended the watch, or the credentials have changed.
-    async fn next_line(&mut self) -> Result<Option<&[u8]>, ApiError> {
-        let mut is_replaced = self.connection.is_replaced.subscribe();
-        loop {
-            if let Some(length) = self.buffer[self.scanned..].iter().position(|byte| *byte == b'\n')
-            {
-                let line = self.start..self.scanned + length;
-                (self.start, self.scanned) = (line.end + 1, line.end + 1);
-                return Ok(Some(&self.buffer[line]));
-            }
-            self.buffer.drain(..std::mem::take(&mut self.start));
-            self.scanned = self.buffer.len();
-            // One huge object must not keep its room for the rest of the watch.
-            self.buffer.shrink_to((2 * self.scanned).max(256 << 10));
-            if self.scanned > LARGEST_OBJECT {
-                return Err(ApiError::TooLarge);
-            }
-            let frame = tokio::select! {
-                biased;
-                _ = is_replaced.wait_for(|is_replaced| *is_replaced) => None,
-                frame = self.body.frame() => frame,
-                () = sleep_until(self.silent_at) => {
-                    return Err(self.connection.broken("the watch has gone silent"));
-                }
-            };
-            match frame {
-                Some(Ok(frame)) => {
-                    self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data))
-                }
-                Some(Err(error)) => {
-                    return Err(self.connection.broken(crate::text::root_cause(&error)));
-                }
-                None => return Ok(None),
-            }
+impl<T: Send + 'static> Stream<T> {
+    /// `None` when it is time to open another.
+    async fn next(&mut self) -> Result<Option<WatchEvent<T>>, ApiError> {
+        tokio::select! {
+            biased;
+            () = self.connection.retired() => Ok(None),
+            event = self.events.next(&self.connection, self.longest_silence) => event,
+            () = sleep(QUIET_WITHOUT_PINGS), if !self.has_pings => Ok(None),
         }
     }
 }
 
+/// The API server sends the type first, so the object is parsed as it arrives.
 #[derive(Deserialize)]
-struct Page {
-    metadata: Position,
+#[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
+enum WatchEvent<T> {
+    Added(T),
+    Modified(T),
+    Deleted(T),
+    Bookmark {
+        metadata: ListMetadata,
+    },
+    Error {
+        code: u16,
+        #[serde(default)]
+        message: String,
+    },
 }
 
-#[derive(Deserialize)]
-struct Head {
-    #[serde(default)]
-    metadata: Position,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    r#type: String,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ErrorStatus {
-    code: u16,
-    message: String,
-}
-
-impl From<ErrorStatus> for ApiError {
-    fn from(ErrorStatus { code, message }: ErrorStatus) -> Self {
-        Self::Refused { code, message, is_status: true, retry_after: None }
+/// What the API server answers when a watch has expired.
+fn list_again(message: &str) -> ApiError {
+    ApiError::Refused {
+        code: 410,
+        message: message.to_owned(),
+        is_status: false,
+        retry_after: None,
     }
 }
 
 const PAGE_SIZE: u32 = 500;
 const LONGEST_TOKEN: usize = 2048;
+/// How long the server keeps each watch open. It is client-go's range, and spreads a fleet's calls.
+const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
+/// Over HTTP/1.1 a dead connection looks like a quiet one, so after this long it is replaced.
+const QUIET_WITHOUT_PINGS: Duration = Duration::from_secs(45);

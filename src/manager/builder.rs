@@ -172,7 +172,10 @@ impl Builder {
                 "the API server takes no lifetime under 10m; ask for at least that",
             ));
         }
-        source.check(&self.provider)?;
+        match source.load(&self.provider) {
+            Err(error) if error.kind() != crate::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
         self.open()
     }
 

@@ -61,6 +61,7 @@ impl Host {
                 ErrorKind::Io,
                 format!("cannot list the network interfaces: {error}; {cure}"),
             )
+            .caused_by(error)
         })?;
         let table = |path| std::fs::read_to_string(path).unwrap_or_default();
         Ok(Self {

@@ -12,6 +12,7 @@ pub(crate) use authority::{Authority, Terms, placeholder};
 pub(crate) use standalone::Standalone;
 
 use crate::condition::Condition;
+use crate::error::Cause;
 use crate::rotation::Stage;
 use crate::{Reason, SigningRequest};
 
@@ -85,6 +86,7 @@ impl Progress {
 pub struct SignerError {
     pub(crate) condition: Condition,
     pub(crate) retry_after: Option<Duration>,
+    pub(crate) source: Cause,
 }
 
 impl SignerError {
@@ -106,7 +108,11 @@ impl SignerError {
     }
 
     fn new(reason: Reason, cause: impl fmt::Display) -> Self {
-        Self { condition: Condition::new(reason, cause), retry_after: None }
+        Self {
+            condition: Condition::new(reason, cause),
+            retry_after: None,
+            source: Cause::default(),
+        }
     }
 }
 
@@ -116,4 +122,8 @@ impl fmt::Display for SignerError {
     }
 }
 
-impl std::error::Error for SignerError {}
+impl std::error::Error for SignerError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.get()
+    }
+}

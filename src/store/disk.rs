@@ -69,7 +69,7 @@ impl Disk {
     pub(super) fn lock(path: &Path) -> Result<Self, Error> {
         let created = DirBuilder::new().recursive(true).mode(0o755).create(path);
         let lock = created.and_then(|()| File::open(path));
-        let lock = lock.map_err(|error| unwritable(path, &error))?;
+        let lock = lock.map_err(|error| unwritable(path, error))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self {
                 path: path.to_owned(),
@@ -77,7 +77,7 @@ impl Disk {
                 #[cfg(test)]
                 steps_left: None.into(),
             }),
-            Err(TryLockError::Error(error)) => Err(unwritable(path, &error)),
+            Err(TryLockError::Error(error)) => Err(unwritable(path, error)),
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 ErrorKind::FolderInUse,
                 format!(
@@ -106,7 +106,7 @@ impl Disk {
     pub(super) fn check_writable(&self) -> Result<(), Error> {
         use rustix::fs::{Access, AtFlags, CWD, accessat};
         let allowed = accessat(CWD, &self.path, Access::WRITE_OK, AtFlags::EACCESS);
-        allowed.map_err(|error| unwritable(&self.path, &error.into()))
+        allowed.map_err(|error| unwritable(&self.path, error.into()))
     }
 
     /// Tries it on a file that has no name, and so leaves the folder as it was.
@@ -184,10 +184,10 @@ impl Disk {
     fn step<T>(&self, step: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
         #[cfg(test)]
         match self.steps_left.get() {
-            Some(0) => return Err(unwritable(&self.path, &io::ErrorKind::StorageFull.into())),
+            Some(0) => return Err(unwritable(&self.path, io::ErrorKind::StorageFull.into())),
             left => self.steps_left.set(left.map(|left| left - 1)),
         }
-        step().map_err(|error| unwritable(&self.path, &error))
+        step().map_err(|error| unwritable(&self.path, error))
     }
 }
 
@@ -198,10 +198,11 @@ fn give_to_group(file: &File, group: u32) -> Result<(), Error> {
             ErrorKind::Io,
             format!("cannot give the key file to group {group}: {error}; {cure}"),
         )
+        .caused_by(error)
     })
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Error {
+fn unwritable(path: &Path, error: io::Error) -> Error {
     let cure = match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space",
         io::ErrorKind::ReadOnlyFilesystem => "mount it read-write, or choose another",
@@ -213,4 +214,5 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
         ErrorKind::Io,
         format!("cannot write the certificate folder {path}: {error}; {cure}"),
     )
+    .caused_by(error)
 }

@@ -1,0 +1,115 @@
+//! Verifies the API server's certificate.
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+use super::credentials::Credentials;
+use crate::certificate::{Assessment, Names, Profile, Requirements, Trust};
+use crate::{Certificate, clock};
+
+/// rustls's own verification, with the two exceptions that client-go makes: a certificate that is
+/// itself the kubeconfig's CA, and `insecure-skip-tls-verify`.
+#[derive(Debug)]
+pub(super) struct ServerVerifier {
+    /// `None` with `insecure-skip-tls-verify`.
+    roots: Option<RootCertStore>,
+    kubeconfig_ca: Option<Trust>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerVerifier {
+    pub(super) fn new(credentials: &Credentials, provider: &CryptoProvider) -> Self {
+        let authorities = match &credentials.trust {
+            // A CA is never set aside for insecure-skip-tls-verify.
+            Some(trust) => Some(trust.certificates().cloned().collect()),
+            None if credentials.cluster.insecure_skip_tls_verify == Some(true) => None,
+            None => Some(rustls_native_certs::load_native_certs().certs),
+        };
+        let roots = authorities.map(|authorities| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(authorities);
+            roots
+        });
+        Self {
+            roots,
+            kubeconfig_ca: credentials.trust.clone(),
+            algorithms: provider.signature_verification_algorithms,
+        }
+    }
+}
+
+impl ServerCertVerifier for ServerVerifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let pinned = self.kubeconfig_ca.as_ref();
+        if let Some(trust) = pinned.filter(|trust| trust.certificates().any(|der| der == leaf)) {
+            verify_pinned(leaf, trust, name, now)?;
+        } else if let Some(roots) = &self.roots {
+            let leaf = ParsedCertificate::try_from(leaf)?;
+            let algorithms = self.algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(
+                &leaf,
+                roots,
+                intermediates,
+                now,
+                algorithms,
+            )?;
+            verify_server_name(&leaf, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, leaf, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, leaf, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// A certificate that is trusted as it stands still needs the right dates, name and purpose.
+fn verify_pinned(
+    leaf: &CertificateDer<'_>,
+    trust: &Trust,
+    name: &ServerName<'_>,
+    now: UnixTime,
+) -> Result<(), Error> {
+    let certificate = Certificate::from_chain(vec![leaf.clone().into_owned()])
+        .map_err(|_| CertificateError::BadEncoding)?;
+    let required = Requirements {
+        profile: Profile::SERVING,
+        node_name: None,
+        names: Names::Dialled(&name.to_str()),
+        trust: Some(trust),
+    };
+    let now = clock::from_unix(now.as_secs().try_into().unwrap_or(i64::MAX));
+    match Assessment::new(&certificate, &required, now).faults(now).next() {
+        Some(fault) => Err(Error::General(format!("the server's certificate {fault}"))),
+        None => Ok(()),
+    }
+}
