@@ -21,21 +21,17 @@ impl Retry {
     /// Records a failure at monotonic time `now`, and returns when to try again. `draw` is random
     /// in `0..1`, and `asked` is the server's Retry-After.
     pub(crate) fn fail(&mut self, now: Duration, draw: f64, asked: Option<Duration>) -> Duration {
-        // An attempt that outlived the longest call was a success, so this is a new outage.
+        // An attempt that lasted this long was a success or has spaced itself, so start afresh.
         if now.saturating_sub(self.next) > HEALTHY_AFTER {
             *self = Self::default();
         }
         self.failures = self.failures.saturating_add(1);
-        let longest = match now - *self.failing_since.get_or_insert(now) < FIRST_MINUTE {
-            true => Duration::from_secs(5),
-            false => Duration::from_secs(30),
-        };
+        let failing_for = now - *self.failing_since.get_or_insert(now);
+        let longest = Duration::from_secs(if failing_for < FIRST_MINUTE { 5 } else { 30 });
         let wait = doubling(Duration::from_millis(500), longest, self.failures);
         // At the ceiling the jitter has to go down, or a fleet would retry in step.
-        let wait = match wait < longest {
-            true => wait.mul_f64(1.0 + draw / 4.0),
-            false => wait.mul_f64(1.0 - draw / 2.0),
-        };
+        let jitter = if wait < longest { 1.0 + draw / 4.0 } else { 1.0 - draw / 2.0 };
+        let wait = wait.mul_f64(jitter);
         let asked = asked.unwrap_or_default().min(LONGEST_RETRY_AFTER);
         // Counted from the start of the last attempt, so that a slow failure adds no delay.
         let started = if self.failures > 1 { self.next.min(now) } else { now };

@@ -66,7 +66,6 @@ mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod text;
-mod tls;
 
 pub use certificate::{Certificate, KeyType, Name, SigningRequest, Template};
 pub use error::{Error, ErrorKind};
@@ -74,4 +73,5 @@ pub use gates::FeatureGates;
 pub use manager::{Builder, Manager, Status, Task};
 pub use metrics::Metrics;
 pub use reason::Reason;
-pub use signer::{Answer, Progress, Signer, SignerError};
+pub use rotation::SignerError;
+pub use signer::{Answer, Progress, Signer};

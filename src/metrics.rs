@@ -1,6 +1,7 @@
 //! The manager's Prometheus metrics. `metrics/README.md` is their reference.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -9,10 +10,8 @@ use prometheus::proto::MetricFamily;
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
-use tokio::sync::watch;
 
-use crate::clock::{self, Clock};
-use crate::{Certificate, Error, ErrorKind, Reason, Status};
+use crate::{Error, ErrorKind, Reason, clock};
 
 /// The metrics of any number of managers. Clones share them.
 ///
@@ -36,9 +35,11 @@ impl Metrics {
         GLOBAL.get_or_init(|| Self::register(prometheus::default_registry())).clone()
     }
 
-    /// Includes a manager in the gauges for as long as its task lives.
-    pub(crate) fn report(&self, status: watch::Receiver<Status>, clock: Clock) {
-        self.0.live_managers().push((status, clock));
+    /// Includes a manager in the gauges, until `sample` gives `None`.
+    pub(crate) fn report(&self, sample: impl Fn() -> Option<ManagerSample> + Send + 'static) {
+        let mut managers = self.0.managers.lock().unwrap_or_else(PoisonError::into_inner);
+        managers.retain(|sample| sample().is_some());
+        managers.push(Box::new(sample));
     }
 
     pub(crate) fn count_request(&self) {
@@ -61,8 +62,23 @@ impl fmt::Debug for Metrics {
     }
 }
 
+/// What the gauges need to know of one manager, at the moment of a scrape.
+pub(crate) struct ManagerSample {
+    /// By the manager's own clock.
+    pub(crate) now: SystemTime,
+    pub(crate) reason: Reason,
+    pub(crate) is_ready: bool,
+    /// That of its certificate, unless it has none or only a placeholder.
+    pub(crate) validity: Option<Range<SystemTime>>,
+    pub(crate) renew_at: Option<SystemTime>,
+    pub(crate) request_since: Option<SystemTime>,
+    pub(crate) uncovered: usize,
+}
+
+type Sampler = Box<dyn Fn() -> Option<ManagerSample> + Send>;
+
 struct Shared {
-    managers: Mutex<Vec<(watch::Receiver<Status>, Clock)>>,
+    managers: Mutex<Vec<Sampler>>,
     renew_errors: IntCounter,
     rotation_age: Histogram,
     ttl: Gauge,
@@ -145,12 +161,6 @@ impl Shared {
         Ok(shared)
     }
 
-    fn live_managers(&self) -> std::sync::MutexGuard<'_, Vec<(watch::Receiver<Status>, Clock)>> {
-        let mut managers = self.managers.lock().unwrap_or_else(PoisonError::into_inner);
-        managers.retain(|(status, _)| status.has_changed().is_ok());
-        managers
-    }
-
     fn collectors(&self) -> [&dyn Collector; 13] {
         [
             &self.renew_errors,
@@ -169,37 +179,25 @@ impl Shared {
         ]
     }
 
-    fn set_gauges(&self, managers: &[(Status, SystemTime)]) {
-        let statuses = || managers.iter().map(|(status, _)| status);
-        let soonest = managers
-            .iter()
-            .filter_map(|(status, now)| Some((status.certificate()?, now)))
-            .filter(|(certificate, _)| !certificate.is_placeholder())
-            .map(|(certificate, now)| {
-                (certificate, seconds(certificate.not_after()) - seconds(*now))
-            })
-            .min_by(|a, b| a.1.total_cmp(&b.1));
-        self.ttl.set(soonest.map_or(f64::INFINITY, |(_, ttl)| ttl.floor()));
-        let certificate = soonest.map(|(certificate, _)| certificate);
-        set_time(&self.not_before, certificate.map(Certificate::not_before));
-        set_time(&self.expiry, certificate.map(Certificate::not_after));
-        set_time(&self.next_renewal, statuses().filter_map(Status::renew_at).min());
+    fn set_gauges(&self, managers: &[ManagerSample]) {
+        let with_time_left = managers.iter().filter_map(|manager| {
+            let validity = manager.validity.as_ref()?;
+            Some((validity, seconds(validity.end) - seconds(manager.now)))
+        });
+        let soonest = with_time_left.min_by(|(_, a), (_, b)| a.total_cmp(b));
+        self.ttl.set(soonest.map_or(f64::INFINITY, |(_, time_left)| time_left.floor()));
+        set_time(&self.not_before, soonest.map(|(validity, _)| validity.start));
+        set_time(&self.expiry, soonest.map(|(validity, _)| validity.end));
+        set_time(&self.next_renewal, managers.iter().filter_map(|manager| manager.renew_at).min());
 
-        let seen_only_by_clients = [
-            Reason::StaleCertificate,
-            Reason::NoMatchingAddress,
-            Reason::Unreachable,
-            Reason::WrongNode,
-        ];
-        for reason in Reason::ALL.iter().filter(|reason| !seen_only_by_clients.contains(reason)) {
-            let count = statuses().filter(|status| status.reason() == *reason).count();
+        for reason in Reason::ALL.iter().filter(|reason| !SEEN_ONLY_BY_CLIENTS.contains(reason)) {
+            let count = managers.iter().filter(|manager| manager.reason == *reason).count();
             self.state.with_label_values(&[reason.as_str()]).set(count as f64);
         }
-        self.ready.set(f64::from(!managers.is_empty() && statuses().all(Status::is_ready)));
-        self.uncovered.set(statuses().map(|status| status.uncovered).sum::<usize>() as f64);
-        let ages = managers
-            .iter()
-            .filter_map(|(status, now)| Some(clock::between(status.request.as_ref()?.since, *now)));
+        let are_ready = !managers.is_empty() && managers.iter().all(|manager| manager.is_ready);
+        self.ready.set(f64::from(are_ready));
+        self.uncovered.set(managers.iter().map(|manager| manager.uncovered).sum::<usize>() as f64);
+        let ages = managers.iter().filter_map(|it| Some(clock::between(it.request_since?, it.now)));
         self.request_age.set(ages.max().unwrap_or_default().as_secs_f64());
     }
 }
@@ -214,9 +212,8 @@ impl Collector for Scraper {
 
     fn collect(&self) -> Vec<MetricFamily> {
         // Held to the end, so that two scrapes do not mix their gauges.
-        let managers = self.0.live_managers();
-        let now = managers.iter().map(|(status, clock)| (status.borrow().clone(), clock.wall()));
-        self.0.set_gauges(&now.collect::<Vec<_>>());
+        let managers = self.0.managers.lock().unwrap_or_else(PoisonError::into_inner);
+        self.0.set_gauges(&managers.iter().filter_map(|sample| sample()).collect::<Vec<_>>());
         self.0.collectors().into_iter().flat_map(Collector::collect).collect()
     }
 }
@@ -247,6 +244,10 @@ fn set_time(gauge: &GaugeVec, time: Option<SystemTime>) {
 fn seconds(time: SystemTime) -> f64 {
     clock::to_unix(time).as_secs_f64()
 }
+
+/// No manager is ever in one of these states.
+const SEEN_ONLY_BY_CLIENTS: [Reason; 4] =
+    [Reason::StaleCertificate, Reason::NoMatchingAddress, Reason::Unreachable, Reason::WrongNode];
 
 const KUBELET_BUCKETS: [f64; 10] = [
     60.0,

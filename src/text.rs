@@ -12,9 +12,10 @@ pub(crate) fn printable(text: &str) -> String {
             out.push_str("...");
             break;
         }
-        match is_unsafe(c) {
-            true => out.extend(c.escape_default()),
-            false => out.push(c),
+        if is_unsafe(c) {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
         }
     }
     out

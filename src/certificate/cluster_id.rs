@@ -15,4 +15,9 @@ impl ClusterId {
     pub(crate) fn is_same_cluster(&self, other: &Self) -> bool {
         self == other || !self.0.is_disjoint(&other.0)
     }
+
+    /// Whether `earlier` is known, and each of its CAs is still here.
+    pub(crate) fn has_all_of(&self, earlier: &Self) -> bool {
+        !earlier.0.is_empty() && earlier.0.is_subset(&self.0)
+    }
 }

@@ -1,6 +1,6 @@
-//! From a Node's addresses to a checked certificate: template, key, request and answer.
+//! From a Node's addresses to a checked certificate: its profile, template, key and request, and the
+//! one assessment of the result.
 
-mod answer;
 mod assessment;
 mod cluster_id;
 mod issued;
@@ -9,13 +9,13 @@ mod name;
 mod pair;
 pub(crate) mod pem;
 mod profile;
+mod records;
 mod request;
 #[cfg(test)]
 pub(crate) mod samples;
 mod template;
 mod trust;
 
-pub(crate) use answer::check_answer;
 pub(crate) use assessment::{Assessment, Fault, Names, Requirements};
 pub(crate) use cluster_id::ClusterId;
 pub use issued::Certificate;
@@ -30,6 +30,9 @@ pub use name::Name;
 pub(crate) use name::{is_well_formed, uncovered};
 pub(crate) use pair::Pair;
 pub(crate) use profile::Profile;
+pub(crate) use records::{
+    FolderContents, PendingRequest, Records, Refusal, SavedState, SeparateSigner,
+};
 pub use request::SigningRequest;
 pub(crate) use request::{KeyedRequest, request_params};
 pub use template::Template;

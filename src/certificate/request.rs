@@ -9,8 +9,8 @@ use x509_parser::prelude::{FromDer, ParsedExtension, X509CertificationRequest};
 use zeroize::Zeroizing;
 
 use super::pem::{self, Blocks};
-use super::{Key, KeyType, Name, Profile, Subject};
-use crate::{Error, crypto, node, text};
+use super::{Certificate, Key, KeyType, Name, Pair, Profile, Subject};
+use crate::{Error, crypto, files, node, text};
 
 /// What a [`Signer`](crate::Signer) is asked to sign. It holds no private key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,10 +61,6 @@ impl SigningRequest {
     /// The lifetime that is asked for. With `None` the signer decides.
     pub fn lifetime(&self) -> Option<Duration> {
         self.lifetime
-    }
-
-    pub(crate) fn shared_names(&self) -> Arc<[Name]> {
-        self.names.clone()
     }
 
     /// The DER SubjectPublicKeyInfo.
@@ -119,6 +115,29 @@ impl KeyedRequest {
         let (request, key) = (SigningRequest::from_der(der, None)?, blocks.take_key()?);
         key.for_rustls(request.public_key(), provider)?;
         Ok(Self { request, key })
+    }
+
+    /// Pairs a signer's answer with this request's key, if it is a certificate for that key.
+    pub(crate) fn pair_with(
+        &self,
+        answer: &[u8],
+        provider: &CryptoProvider,
+    ) -> Result<Pair, Error> {
+        Pair::new(Certificate::from_pem(&files::decode(answer))?, self.key.clone(), provider)
+    }
+
+    /// A request with no signature, for the simulation. `serial` stands for its public key.
+    #[cfg(test)]
+    pub(crate) fn unsigned(serial: u64, node_name: &str, names: Arc<[Name]>, key: Key) -> Self {
+        let request = SigningRequest {
+            name: serial.to_string(),
+            node_name: node_name.to_owned(),
+            der: Vec::new(),
+            names,
+            public_key: serial.to_be_bytes().to_vec(),
+            lifetime: None,
+        };
+        Self { request, key }
     }
 
     pub(crate) fn to_pem(&self) -> Zeroizing<String> {

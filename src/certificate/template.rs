@@ -68,19 +68,17 @@ impl Template {
     }
 
     pub(crate) fn objection(&self, gates: FeatureGates) -> Option<Condition> {
-        let (reason, message) = if self.names.is_empty() {
-            (Reason::WaitingForIP, "the Node has no addresses".to_owned())
-        } else if self.names.len() > Self::MOST_NAMES {
-            let (count, most) = (self.names.len(), Self::MOST_NAMES);
-            let message =
-                format!("the Node has {count} addresses; reduce them to the limit of {most}");
-            (Reason::NameNotCovered, message)
+        let (count, most) = (self.names.len(), Self::MOST_NAMES);
+        if count == 0 {
+            Some(Condition::new(Reason::WaitingForIP, "the Node has no addresses"))
+        } else if count > most {
+            let message = format!("the Node has {count} addresses, and the limit is {most}");
+            Some(Condition::new(Reason::NameNotCovered, message).with_cure("Give the Node fewer."))
         } else if !self.names.iter().any(Name::is_ip) && !gates.allow_dns_only_node_csr {
-            let names = text::list(self.names.iter());
-            (Reason::WaitingForIP, format!("the Node has no IP, only {names}"))
+            let message = format!("the Node has no IP, only {}", text::list(self.names.iter()));
+            Some(Condition::new(Reason::WaitingForIP, message))
         } else {
-            return None;
-        };
-        Some(Condition::new(reason, message))
+            None
+        }
     }
 }

@@ -42,20 +42,33 @@ pub(super) fn kubeconfig(flag: Option<PathBuf>, context: Option<String>) -> Opti
 pub(super) fn kubeconfig_like_kubectl(flag: Option<PathBuf>, context: Option<String>) -> Source {
     let in_home = std::env::home_dir().unwrap_or_default().join(".kube/config");
     let is_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    kubeconfig(flag, context.clone()).unwrap_or_else(|| match is_pod && !in_home.exists() {
-        true => Source::InCluster,
-        false => Source::Files(vec![in_home], context),
-    })
+    if let Some(named) = kubeconfig(flag, context.clone()) {
+        named
+    } else if is_pod && !in_home.exists() {
+        Source::InCluster
+    } else {
+        Source::Files(vec![in_home], context)
+    }
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, Error> {
-    match humantime::parse_duration(text.trim()) {
-        Ok(duration) if duration.as_secs() <= i32::MAX as u64 => Ok(duration),
-        Ok(_) => Err(Error::invalid("that is over 68 years; give less")),
-        Err(_) => Err(Error::invalid(
-            "not a duration; write a number and a unit, such as 90s, 10m, 1h30m or 30d",
-        )),
+    let malformed = || {
+        Error::invalid("not a duration; write a number and a unit, such as 90s, 10m, 1h30m or 30d")
+    };
+    let too_long = || Error::invalid("that is over 68 years; give less");
+    // humantime panics on some sums that overflow, so it is given one term at a time.
+    let is_same_term = |a: &u8, b: &u8| !(a.is_ascii_alphabetic() && !b.is_ascii_alphabetic());
+    let mut total = None::<Duration>;
+    for term in text.trim().as_bytes().chunk_by(is_same_term) {
+        let term =
+            humantime::parse_duration(&String::from_utf8_lossy(term)).map_err(|_| malformed())?;
+        total = Some(total.unwrap_or_default().checked_add(term).ok_or_else(too_long)?);
     }
+    let total = total.ok_or_else(malformed)?;
+    if total.as_secs() > i32::MAX as u64 {
+        return Err(too_long());
+    }
+    Ok(total)
 }
 
 /// `HOST:PORT`, with IPv6 in brackets. The host may be empty.
@@ -123,6 +136,12 @@ mod tests {
             ("days", seconds(" 30d "), Some("2592000")),
             ("no unit", seconds("90"), None),
             ("negative", seconds("-1s"), None),
+            ("spaces within", seconds("1 hour 30 min"), Some("5400")),
+            ("zero", seconds("0"), Some("0")),
+            ("nothing", seconds(" "), None),
+            ("a carry past the largest number", seconds("18446744073709551615s 1000ms"), None),
+            ("the same, run together", seconds("18446744073709551615s1000000000ns"), None),
+            ("the same, by fractions", seconds("18446744073709551615.5s 0.5s"), None),
             ("for ever", seconds("9999999999y"), None),
         ] {
             assert_eq!(parsed.as_deref(), expected, "{name}");

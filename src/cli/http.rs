@@ -22,13 +22,15 @@ pub(super) async fn bind(address: Option<&(String, u16)>) -> Result<Option<TcpLi
         return Ok(None);
     };
     let everywhere = [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()];
-    let bound = match host.is_empty() {
-        true => TcpListener::bind(&everywhere.map(|ip| (ip, *port).into())[..]).await,
-        false => TcpListener::bind((host.as_str(), *port)).await,
+    let bound = if host.is_empty() {
+        TcpListener::bind(&everywhere.map(|ip| (ip, *port).into())[..]).await
+    } else {
+        TcpListener::bind((host.as_str(), *port)).await
     };
     bound.map(Some).map_err(|error| {
         let cure = "give --metrics-addr a free port on an address of this host";
         Error::new(ErrorKind::Io, format!("cannot listen on {host}:{port}: {error}; {cure}"))
+            .caused_by(error)
     })
 }
 
@@ -39,6 +41,9 @@ pub(super) fn serve(
     readiness: impl Fn() -> (bool, String) + Send + Sync + 'static,
 ) {
     let Some(listener) = listener else { return };
+    if let Err(error) = super::logging::register_metrics(&registry) {
+        tracing::warn!("cannot count dropped log lines: {error}");
+    }
     if let Ok(address) = listener.local_addr() {
         tracing::info!("serving /metrics, /healthz and /readyz on http://{address}");
     }

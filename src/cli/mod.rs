@@ -6,23 +6,24 @@ mod check;
 mod commands;
 mod flags;
 mod http;
+mod logging;
 mod output;
 mod probe;
 mod sidecar;
+mod signals;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind as FlagError;
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::SignalKind;
 
-use crate::{Error, ErrorKind, text};
+use crate::{Error, ErrorKind};
 use commands::Command;
+use logging::LogFormat;
 
 /// Gets, rotates, approves and checks Kubernetes kubelet serving certificates
 #[derive(Parser)]
@@ -42,46 +43,50 @@ struct Cli {
     log_format: LogFormat,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 const EXAMPLES: &str = "\
 Examples:
   kubelet-certs run --standalone --once --cert-dir ./pki   Get a certificate with no cluster
   kubelet-certs check                                      See which nodes verify, and why not
   kubelet-certs approve --once --dry-run                   See what the approver would do";
 
-/// Runs the command: 0 on success and on SIGTERM, 1 on failure, 2 on a wrong call.
+/// Runs the command. The exit status is 0 on success, 1 on failure and 2 on a wrong call.
 pub fn main() -> ExitCode {
-    let cli = match parse() {
+    // SIGUSR1 asks `run` to renew, and by default it kills. So it is caught before anything else.
+    let runtime = match runtime_that_survives_sigusr1() {
+        Ok(runtime) => runtime,
+        Err(error) => return complain(&error.to_string(), ExitCode::FAILURE),
+    };
+    let Cli { command, log_format } = match parse() {
         Ok(cli) => cli,
         Err(code) => return code,
     };
-    start_logging(cli.log_format);
-    let is_long_running = cli.command.is_long_running();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(|error| Error::new(ErrorKind::Io, error)).and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            let mut terminate = listen(SignalKind::terminate())?;
-            tokio::select! {
-                outcome = cli.command.run() => outcome,
-                _ = terminate.recv() => Ok(if is_long_running { ExitCode::SUCCESS } else { ExitCode::from(143) }),
-            }
-        });
-        // Long enough for a write to end, and no wait for a name look-up that hangs.
-        runtime.shutdown_timeout(Duration::from_secs(1));
-        outcome
-    });
-    outcome.unwrap_or_else(|error| {
-        match cli.log_format {
-            LogFormat::Text => complain(&error.to_string()),
-            LogFormat::Json => tracing::error!("{error}"),
-        }
+    if let Err(error) = logging::start(log_format) {
+        return complain(&error.to_string(), ExitCode::FAILURE);
+    }
+    let outcome = runtime.block_on(run_until_stopped(command));
+    // Long enough for a write to end, and no wait for a name look-up that hangs.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    let code = outcome.unwrap_or_else(|error| {
+        logging::fail(log_format, &error);
         ExitCode::FAILURE
-    })
+    });
+    logging::flush();
+    code
+}
+
+fn runtime_that_survives_sigusr1() -> Result<Runtime, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Error::new(ErrorKind::Io, &error).caused_by(error))?;
+    drop(runtime.block_on(async { signals::listen(SignalKind::user_defined1()) })?);
+    Ok(runtime)
+}
+
+async fn run_until_stopped(command: Command) -> Result<ExitCode, Error> {
+    let termination = signals::termination(command.is_long_running())?;
+    tokio::select! {
+        outcome = command.run() => outcome,
+        Ok(status) = termination => Ok(ExitCode::from(status)),
+    }
 }
 
 fn parse() -> Result<Cli, ExitCode> {
@@ -107,8 +112,8 @@ fn parse() -> Result<Cli, ExitCode> {
     let mut words = std::env::args_os().skip(1);
     let subcommand = words
         .find_map(|word| Some(format!(" {}", Cli::command().find_subcommand(word)?.get_name())));
-    complain(&format!("{complaint} (see `{name}{} --help`)", subcommand.unwrap_or_default()));
-    Err(ExitCode::from(2))
+    let message = format!("{complaint} (see `{name}{} --help`)", subcommand.unwrap_or_default());
+    Err(complain(&message, ExitCode::from(2)))
 }
 
 /// clap's complaint and its tip, without the usage that follows them.
@@ -120,24 +125,9 @@ fn one_line(complaint: &str) -> String {
     lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ").replace(" tip: ", "; ")
 }
 
-fn complain(message: &str) {
+/// For an error that comes before there is a log.
+fn complain(message: &str, code: ExitCode) -> ExitCode {
     // With standard error closed there is nobody to tell.
-    let _ = writeln!(std::io::stderr(), "error: {}", text::printable(message));
-}
-
-/// Only our own lines are logged: those of the HTTP libraries could show a credential.
-fn start_logging(format: LogFormat) {
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let layer = layer.log_internal_errors(false);
-    let registry = tracing_subscriber::registry()
-        .with(Targets::new().with_target("kubelet_certs", Level::INFO));
-    match format {
-        LogFormat::Text => registry.with(layer).init(),
-        LogFormat::Json => registry.with(layer.json().flatten_event(true)).init(),
-    }
-}
-
-fn listen(kind: SignalKind) -> Result<Signal, Error> {
-    signal(kind)
-        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot listen for signals: {error}")))
+    let _ = std::io::stderr().write_all(logging::error_line(message).as_bytes());
+    code
 }

@@ -13,17 +13,15 @@ mod own_node;
 mod proxy;
 mod signer;
 mod transport;
-mod unverified;
 mod verifier;
 mod watch;
 
 pub(crate) use api::Api;
 pub(crate) use credentials::Source;
 pub(crate) use error::ApiError;
-pub(crate) use events::{ClusterEvent, report_events};
+pub(crate) use events::ClusterEvent;
 pub(crate) use objects::path_segment;
 pub(crate) use own_node::OwnNode;
 pub(crate) use signer::CsrSigner;
 pub(crate) use transport::host;
-pub(crate) use unverified::AnyCertificate;
 pub(crate) use watch::{Change, Selection, Versioned};

@@ -7,20 +7,20 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::decode::ListMetadata;
 use super::objects::{NODES, nullable};
 use super::{Api, ApiError, Change, Selection, Versioned};
 use crate::backoff::Retry;
-use crate::manager::{NodeFeed, NodeState};
+use crate::certificate::ClusterId;
+use crate::crypto;
 use crate::node::{self, Host, NodeAddress};
-use crate::{SignerError, crypto};
+use crate::rotation::{NodeReport, NodeState};
 
 pub(crate) struct OwnNode {
     pub(crate) api: Api,
     /// With none, the client certificate gives it, and failing that the host name.
     pub(crate) name: Option<String>,
     pub(crate) wait_for_cloud_provider: bool,
-    pub(crate) feed: watch::Sender<NodeFeed>,
+    pub(crate) report: watch::Sender<NodeReport>,
 }
 
 impl OwnNode {
@@ -29,74 +29,87 @@ impl OwnNode {
         let (start, mut retry, mut rng) = (Instant::now(), Retry::default(), crypto::jitter());
         loop {
             let Err(error) = self.list_and_watch().await;
-            let next = match error.is_missing_file() {
-                true => start.elapsed() + Duration::from_secs(1),
-                false => retry.fail(start.elapsed(), rng.f64(), error.retry_after()),
+            let next = if error.is_missing_file() {
+                // Looking for a file costs the API server nothing, and a kubelet is waiting.
+                start.elapsed() + Duration::from_secs(1)
+            } else {
+                retry.fail(start.elapsed(), rng.f64(), error.retry_after())
             };
-            // An expired watch is routine.
-            if error.code() != Some(410) {
-                self.update(|feed| feed.trouble = Some(SignerError::from(error).condition));
+            if !error.is_expired_watch() {
+                self.update(|report| report.trouble = Some(error.condition()));
             }
             sleep_until(start + next).await;
         }
     }
 
     async fn list_and_watch(&self) -> Result<Infallible, ApiError> {
-        let (name, is_certain) = self.identify().await?;
-        if is_certain {
-            self.update(|feed| {
+        let connection = self.api.connection().await?;
+        let cluster = connection.credentials.version.cluster_id.clone();
+        let certain_name = self.certain_name(connection.credentials.node_name())?;
+        if let Some(name) = &certain_name {
+            self.update(|report| {
                 // Addresses that were read under another name are not this node's.
-                if feed.name.replace(name.clone()).is_some_and(|old| old != name) {
-                    feed.node = NodeState::Missing(name.clone());
+                if report.name.replace(name.clone()).is_some_and(|old| old != *name) {
+                    report.state = NodeState::Missing(name.clone());
                 }
             });
         }
+        let name = match certain_name {
+            Some(name) => name,
+            None => node::node_name(&Host::kernel_name())?,
+        };
+        drop(connection);
+
         let selection = Selection::<Node>::new(NODES).named(&name);
         let (mut nodes, version) = selection.collect(&self.api).await?;
-        self.publish(&name, nodes.pop());
+        self.publish(&name, &cluster, nodes.pop());
         let mut watch = selection.watch(&self.api, version).await?;
-        self.update(|feed| feed.trouble = None);
+        if *watch.cluster_id() != cluster {
+            return Err(super::watch::list_again("the kubeconfig changed during the list"));
+        }
+        self.update(|report| report.trouble = None);
         loop {
             let node = match watch.next().await? {
                 Change::Applied(node) => Some(node),
                 Change::Deleted(_) => None,
             };
-            self.publish(&name, node);
+            self.publish(&name, &cluster, node);
         }
     }
 
-    /// The node's name, and whether it is more than a guess.
-    async fn identify(&self) -> Result<(String, bool), ApiError> {
-        let connection = self.api.connection().await?;
-        match (&self.name, connection.credentials.node_name()) {
+    /// The node's name, unless only the host name suggests it.
+    fn certain_name(&self, in_credentials: Option<&str>) -> Result<Option<String>, ApiError> {
+        match (&self.name, in_credentials) {
             (Some(name), Some(other)) if name != other => Err(ApiError::WrongIdentity(format!(
                 "the credentials are those of system:node:{other}, and this node is system:node:{name}"
             ))),
-            (Some(name), _) => Ok((name.clone(), true)),
-            (None, Some(name)) => Ok((node::node_name(name)?, true)),
-            (None, None) => Ok((node::node_name(&Host::kernel_name())?, false)),
+            (Some(name), _) => Ok(Some(name.clone())),
+            (None, name) => Ok(name.map(node::node_name).transpose()?),
         }
     }
 
-    fn publish(&self, name: &str, node: Option<Node>) {
-        self.update(|feed| match node {
-            None => feed.node = NodeState::Missing(name.to_owned()),
-            Some(node) => {
-                feed.name = Some(name.to_owned());
-                feed.node = NodeState::Found {
-                    awaits_cloud_provider: self.wait_for_cloud_provider && node.is_uninitialized(),
-                    addresses: node.status.addresses,
-                };
-            }
+    fn publish(&self, name: &str, cluster: &ClusterId, node: Option<Node>) {
+        self.update(|report| {
+            report.cluster.clone_from(cluster);
+            let Some(node) = node else {
+                report.state = NodeState::Missing(name.to_owned());
+                return;
+            };
+            report.name = Some(name.to_owned());
+            report.state = NodeState::Found {
+                awaits_cloud_provider: self.wait_for_cloud_provider && node.is_uninitialized(),
+                addresses: node.status.addresses,
+                renew_annotation: node.metadata.annotations.renew,
+            };
         });
     }
 
     /// Wakes the manager only for a real change, and not for each of the kubelet's heartbeats.
-    fn update(&self, edit: impl FnOnce(&mut NodeFeed)) {
-        self.feed.send_if_modified(|feed| {
-            let before = feed.clone();
-            edit(feed);
-            *feed != before
+    fn update(&self, edit: impl FnOnce(&mut NodeReport)) {
+        self.report.send_if_modified(|report| {
+            let before = report.clone();
+            edit(report);
+            *report != before
         });
     }
 }
@@ -105,9 +118,23 @@ impl OwnNode {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Node {
-    metadata: ListMetadata,
+    metadata: NodeMetadata,
     spec: NodeSpec,
     status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeMetadata {
+    resource_version: String,
+    #[serde(deserialize_with = "nullable")]
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "kubelet-certs/renew")]
+    renew: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::api::{Connection, LONGEST_CALL};
 use super::decode::{Decoder, ListMetadata, PagePart, parse_page, parse_stream};
 use super::{Api, ApiError};
+use crate::certificate::ClusterId;
 
 /// Some of the objects of one collection, each read as `T`.
 pub(crate) struct Selection<T> {
@@ -164,6 +165,10 @@ impl<T: DeserializeOwned + Versioned + Send + 'static> Watch<'_, T> {
         }
     }
 
+    pub(super) fn cluster_id(&self) -> &ClusterId {
+        &self.stream.connection.credentials.version.cluster_id
+    }
+
     async fn reopen(&mut self) -> Result<(), ApiError> {
         // A server that ends every watch at once must not be asked in a tight loop.
         sleep_until(self.stream.opened + Duration::from_secs(1)).await;
@@ -218,7 +223,7 @@ enum WatchEvent<T> {
 }
 
 /// What the API server answers when a watch has expired.
-fn list_again(message: &str) -> ApiError {
+pub(super) fn list_again(message: &str) -> ApiError {
     ApiError::Refused {
         code: 410,
         message: message.to_owned(),

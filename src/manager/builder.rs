@@ -1,4 +1,4 @@
-//! A manager's settings, and the three ways to start one.
+//! A manager's settings, and the ways to start one with no cluster.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,15 +8,16 @@ use std::time::Duration;
 use rustls::crypto::CryptoProvider;
 use tokio::sync::{Notify, watch};
 
-use super::driver::{Driver, RunState, Settings};
-use super::keeper::Keeper;
-use super::{Manager, NodeFeed, NodeState, SharedFolder, Status, Task};
-use crate::certificate::{Pair, Trust};
+use super::executor::{Executor, MakePlaceholder};
+use super::files::{Files, SharedFolder, SignerCa};
+use super::standalone::Standalone;
+use super::{Manager, Status, Task};
+use crate::certificate::{Pair, Profile, Trust};
 use crate::clock::Clock;
+use crate::condition::ConditionLog;
 use crate::node::{self, NodeAddress};
-use crate::rotation::{Pacing, Rotation};
-use crate::signer::Standalone;
-use crate::store::{Access, Folder, Found};
+use crate::rotation::{Kubeconfig, NodeReport, NodeState, Pacing, Rotation, Settings};
+use crate::store::{Access, Folder};
 use crate::{Error, FeatureGates, KeyType, Metrics, Signer, crypto};
 
 /// Sets up a [`Manager`].
@@ -26,30 +27,44 @@ use crate::{Error, FeatureGates, KeyType, Metrics, Signer, crypto};
 /// the folder holds no certificate and cannot be written.
 #[must_use]
 pub struct Builder {
-    node_name: Option<String>,
+    pub(super) node_name: Option<String>,
     cert_dir: Option<PathBuf>,
     signer_ca: Option<PathBuf>,
-    settings: Settings,
-    provider: Arc<CryptoProvider>,
-    pub(crate) clock: Clock,
-    pub(crate) split_files: Option<Access>,
+    gates: FeatureGates,
+    key_type: KeyType,
+    pub(super) lifetime: Option<Duration>,
+    metrics: Option<Metrics>,
+    pub(super) provider: Arc<CryptoProvider>,
+    clock: Clock,
     #[cfg(feature = "kube")]
-    wait_for_cloud_provider: bool,
+    pub(super) wait_for_cloud_provider: bool,
+    pub(crate) sidecar: SidecarOptions,
+}
+
+/// The settings for running beside a kubelet, which a host that is one has no use for.
+#[derive(Default)]
+pub(crate) struct SidecarOptions {
+    /// Who may read the separate key file, if separate files are wanted.
+    pub(crate) split_files: Option<Access>,
+    pub(crate) make_placeholder: Option<MakePlaceholder>,
+    /// A stock kubelet that has stored a pair in the folder may still be renewing it.
+    pub(crate) is_beside_kubelet: bool,
 }
 
 /// A manager whose settings are checked and whose folder is locked, and which has no signer yet.
-pub(crate) struct Opened {
-    pub(crate) folder: Option<Folder>,
-    pub(crate) stored: Option<Pair>,
-    found: Found,
-    trust: Option<Trust>,
-    builder: Builder,
+pub(super) struct Opened {
+    pub(super) builder: Builder,
+    folder: Option<Folder>,
+    stored: Option<Pair>,
+    signer_ca: Option<SignerCa>,
+    pub(super) read_kubeconfig: Option<Box<dyn Fn() -> Kubeconfig + Send + Sync>>,
 }
 
-/// A manager, with the folder that the command's sidecar shares with it.
+/// A manager, with the folder that a sidecar shares with it.
 pub(crate) struct Built {
     pub(crate) manager: Manager,
     pub(crate) task: Task,
+    #[cfg(feature = "cli")]
     pub(crate) folder: SharedFolder,
 }
 
@@ -60,17 +75,15 @@ impl Builder {
             node_name,
             cert_dir: None,
             signer_ca: None,
-            settings: Settings {
-                gates: FeatureGates::default(),
-                key_type: KeyType::default(),
-                lifetime: None,
-                metrics: None,
-            },
+            gates: FeatureGates::default(),
+            key_type: KeyType::default(),
+            lifetime: None,
+            metrics: None,
             provider: crypto::provider(),
             clock: Clock::system(),
-            split_files: None,
             #[cfg(feature = "kube")]
             wait_for_cloud_provider: false,
+            sidecar: SidecarOptions::default(),
         }
     }
 
@@ -83,20 +96,20 @@ impl Builder {
 
     /// The feature gates.
     pub fn feature_gates(mut self, gates: FeatureGates) -> Self {
-        self.settings.gates = gates;
+        self.gates = gates;
         self
     }
 
     /// The type of new keys.
     pub fn key_type(mut self, key_type: KeyType) -> Self {
-        self.settings.key_type = key_type;
+        self.key_type = key_type;
         self
     }
 
     /// The lifetime to ask for: at least a second, and 10 minutes in a cluster. By default the
     /// signer decides.
     pub fn lifetime(mut self, lifetime: Duration) -> Self {
-        self.settings.lifetime = Some(lifetime);
+        self.lifetime = Some(lifetime);
         self
     }
 
@@ -109,7 +122,7 @@ impl Builder {
 
     /// Where to report. Any number of managers may share one [`Metrics`].
     pub fn metrics(mut self, metrics: &Metrics) -> Self {
-        self.settings.metrics = Some(metrics.clone());
+        self.metrics = Some(metrics.clone());
         self
     }
 
@@ -128,26 +141,6 @@ impl Builder {
         self
     }
 
-    /// In a cluster, also withholds the request while the Node has the
-    /// `node.cloudprovider.kubernetes.io/uninitialized` taint.
-    #[cfg(feature = "kube")]
-    pub fn wait_for_cloud_provider(mut self, wait: bool) -> Self {
-        self.wait_for_cloud_provider = wait;
-        self
-    }
-
-    /// A manager that follows its Node and asks certificates.k8s.io, with the node's own
-    /// credentials. The kubeconfig and the files that it names are waited for, and are read again
-    /// as they change.
-    #[cfg(feature = "kube")]
-    pub fn build_for_cluster(
-        self,
-        kubeconfig: impl Into<PathBuf>,
-    ) -> Result<(Manager, Task), Error> {
-        let source = crate::cluster::Source::file(kubeconfig.into());
-        Ok(self.open_for_cluster(&source)?.for_cluster(source).into())
-    }
-
     /// A manager that asks the host's own `signer`, for the addresses that the host last sent.
     pub fn build(
         self,
@@ -162,134 +155,130 @@ impl Builder {
         self,
         addresses: watch::Receiver<Vec<NodeAddress>>,
     ) -> Result<(Manager, Task), Error> {
-        Ok(self.open()?.standalone(addresses)?.into())
-    }
-
-    #[cfg(feature = "kube")]
-    pub(crate) fn open_for_cluster(self, source: &crate::cluster::Source) -> Result<Opened, Error> {
-        if self.settings.lifetime.is_some_and(|lifetime| lifetime < Duration::from_mins(10)) {
-            return Err(Error::invalid(
-                "the API server takes no lifetime under 10m; ask for at least that",
-            ));
-        }
-        match source.load(&self.provider) {
-            Err(error) if error.kind() != crate::ErrorKind::NotFound => return Err(error),
-            _ => {}
-        }
-        self.open()
-    }
-
-    /// Checks every setting before it touches the folder.
-    pub(crate) fn open(mut self) -> Result<Opened, Error> {
-        self.node_name = self.node_name.as_deref().map(node::node_name).transpose()?;
-        let allowed = Duration::from_secs(1)..=Duration::from_secs(i32::MAX as u64);
-        if self.settings.lifetime.is_some_and(|lifetime| !allowed.contains(&lifetime)) {
-            return Err(Error::invalid("the lifetime is out of range; ask for 1s to 68 years"));
-        }
-        let trust =
-            self.signer_ca.as_deref().map(|path| Trust::read(path, &self.provider)).transpose()?;
-        let open =
-            |path| Folder::open(path, self.provider.clone(), self.split_files, self.clock.wall());
-        let (folder, found) = self.cert_dir.as_deref().map(open).transpose()?.unzip();
-        let mut found = found.unwrap_or_default();
-        Ok(Opened { folder, stored: found.current.take(), found, trust, builder: self })
-    }
-}
-
-impl Opened {
-    #[cfg(feature = "kube")]
-    pub(crate) fn for_cluster(self, source: crate::cluster::Source) -> Built {
-        use crate::cluster::{Api, CsrSigner, OwnNode, report_events};
-
-        let api = Api::new(source, self.builder.provider.clone());
-        let (sender, feed) = watch::channel(NodeFeed::default());
-        let own_node = OwnNode {
-            api: api.clone(),
-            name: self.builder.node_name.clone(),
-            wait_for_cloud_provider: self.builder.wait_for_cloud_provider,
-            feed: sender,
-        };
-        let built = self.assemble(CsrSigner(api.clone()), Pacing::Shared, feed.clone());
-        let events = report_events(api.clone(), built.manager.clone(), feed);
-        built.with(own_node.follow()).with(events).with(api.refresh_credentials())
+        self.standalone(addresses).map(Into::into)
     }
 
     pub(crate) fn standalone(
-        mut self,
+        self,
         addresses: watch::Receiver<Vec<NodeAddress>>,
     ) -> Result<Built, Error> {
-        let (Some(folder), None) = (&mut self.folder, &self.trust) else {
+        let mut opened = self.open()?;
+        let (Some(folder), None) = (&mut opened.folder, &opened.signer_ca) else {
             return Err(Error::invalid(
                 "the standalone CA needs a certificate folder, and no other signer CA",
             ));
         };
-        let signer = Standalone::open(folder, self.builder.clock.clone())?;
-        self.trust = Some(signer.trust()?);
-        Ok(self.with_addresses(signer, Pacing::Local, addresses))
+        let signer = Standalone::open(folder, opened.builder.clock.clone())?;
+        opened.signer_ca = Some(SignerCa::Fixed(signer.trust()?));
+        Ok(opened.with_addresses(signer, Pacing::Local, addresses))
     }
 
+    /// Checks every setting before it touches the folder.
+    pub(super) fn open(mut self) -> Result<Opened, Error> {
+        self.node_name = self.node_name.as_deref().map(node::node_name).transpose()?;
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(i32::MAX as u64);
+        if self.lifetime.is_some_and(|lifetime| !allowed.contains(&lifetime)) {
+            return Err(Error::invalid("the lifetime is out of range; ask for 1s to 68 years"));
+        }
+        if let Some(path) = &self.signer_ca {
+            Trust::read(path, &self.provider)?;
+        }
+        let (folder, stored) = match &self.cert_dir {
+            Some(path) => {
+                let (provider, split) = (self.provider.clone(), self.sidecar.split_files);
+                let (folder, stored) = Folder::open(path, provider, split, self.clock.wall())?;
+                (Some(folder), stored)
+            }
+            None => (None, None),
+        };
+        let signer_ca = self.signer_ca.clone().map(SignerCa::File);
+        Ok(Opened { builder: self, folder, stored, signer_ca, read_kubeconfig: None })
+    }
+}
+
+impl Opened {
     fn with_addresses(
         self,
         signer: impl Signer,
         pacing: Pacing,
         mut addresses: watch::Receiver<Vec<NodeAddress>>,
     ) -> Built {
-        let (sender, feed) = watch::channel(NodeFeed::default());
-        addresses.mark_changed();
-        let found = |addresses| NodeState::Found { addresses, awaits_cloud_provider: false };
-        sender.send_modify(|feed| feed.node = found(addresses.borrow().clone()));
-        self.assemble(signer, pacing, feed).with(async move {
+        let report = |addresses: &Vec<NodeAddress>| NodeReport {
+            state: NodeState::with_addresses(addresses.clone()),
+            ..NodeReport::default()
+        };
+        let (sender, node) = watch::channel(report(&addresses.borrow_and_update()));
+        self.assemble(signer, pacing, node).with(async move {
             while addresses.changed().await.is_ok() {
-                sender.send_modify(|feed| feed.node = found(addresses.borrow_and_update().clone()));
+                sender.send_replace(report(&addresses.borrow_and_update()));
             }
             // The manager may not have read the last addresses yet.
             sender.closed().await;
         })
     }
 
-    fn assemble(
+    /// The manager serves what the folder holds from here on, before its task is first polled.
+    pub(super) fn assemble(
         self,
         signer: impl Signer,
         pacing: Pacing,
-        feed: watch::Receiver<NodeFeed>,
+        node: watch::Receiver<NodeReport>,
     ) -> Built {
-        let Self { folder, stored, found, trust, builder } = self;
-        let (sender, status) = watch::channel(Status::starting());
-        if let Some(metrics) = &builder.settings.metrics {
-            metrics.report(status.clone(), builder.clock.clone());
-        }
-        let mut manager =
-            Manager { status, resolver: Arc::default(), renew: Arc::new(Notify::new()) };
-        let folder = SharedFolder::new(folder);
-        let mut driver = Driver {
-            rotation: Rotation::new(pacing, crypto::jitter()),
-            keeper: Keeper {
-                stored,
-                pending: found.pending,
-                answer: None,
-                node_name: builder.node_name,
-                trust,
-                trust_file: builder.signer_ca,
-                provider: builder.provider,
-                resolver: manager.resolver.clone(),
-            },
-            folder: folder.clone(),
-            signer: Arc::new(signer),
-            settings: builder.settings,
-            clock: builder.clock,
-            status: sender,
-            state: RunState::default(),
+        let Self { builder, folder, stored, signer_ca, read_kubeconfig } = self;
+        let Builder { node_name, clock, provider, metrics, sidecar, .. } = builder;
+        let files =
+            Files { folder: SharedFolder::new(folder), signer_ca, read_kubeconfig, provider };
+        let settings = Settings {
+            profile: Profile::SERVING,
+            pacing,
+            gates: builder.gates,
+            wants_placeholder: sidecar.make_placeholder.is_some(),
+            is_beside_kubelet: sidecar.is_beside_kubelet,
         };
-        driver.restore(found.refusal);
-        manager.status.mark_unchanged();
-        let task = Task(Box::pin(driver.run(feed, manager.renew.clone())));
-        Built { manager, task, folder }
+        let (inspection, now) = (files.inspect_now(), clock.now());
+        let rotation =
+            Rotation::new(settings, node_name, stored, inspection, now, crypto::jitter());
+
+        let (status, watched) = watch::channel(Status::of(&rotation, now));
+        if let Some(metrics) = &metrics {
+            let (watched, clock) = (watched.clone(), clock.clone());
+            metrics.report(move || {
+                let is_alive = watched.has_changed().is_ok();
+                is_alive.then(|| watched.borrow().sample(clock.wall()))
+            });
+        }
+        let manager =
+            Manager { status: watched, resolver: Arc::default(), renew: Arc::new(Notify::new()) };
+        manager.resolver.serve(rotation.served());
+        let executor = Executor {
+            rotation,
+            clock,
+            files: Arc::new(files),
+            signer: Arc::new(signer),
+            call: None,
+            key_type: builder.key_type,
+            lifetime: builder.lifetime,
+            make_placeholder: sidecar.make_placeholder,
+            resolver: manager.resolver.clone(),
+            status,
+            metrics,
+            log: ConditionLog::default(),
+        };
+        Built {
+            #[cfg(feature = "cli")]
+            folder: executor.files.folder.clone(),
+            task: Task(Box::pin(executor.run(node, manager.renew.clone()))),
+            manager,
+        }
     }
 }
 
 impl Built {
-    fn with(self, more: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self { task: self.task.with(more), ..self }
+    /// Adds work that lives and dies with the manager.
+    pub(super) fn with(self, more: impl Future<Output = ()> + Send + 'static) -> Self {
+        // The addition goes first, so that what it has for the manager is there at the first poll.
+        let task = self.task;
+        Self { task: Task(Box::pin(async { tokio::join!(biased; more, task).1 })), ..self }
     }
 }
 

@@ -1,9 +1,14 @@
-//! Runs the state machine on tokio, and gives the host a handle to it.
+//! Runs the rotation on tokio, and gives the host a handle to it.
 
 mod builder;
-mod driver;
-mod feed;
-mod keeper;
+#[cfg(feature = "kube")]
+mod cluster;
+#[cfg(feature = "kube")]
+mod events;
+mod executor;
+mod files;
+mod resolver;
+mod standalone;
 mod status;
 
 use std::fmt;
@@ -16,12 +21,12 @@ use tokio::sync::{Notify, watch};
 
 pub use builder::Builder;
 #[cfg(feature = "cli")]
-pub(crate) use builder::{Built, Opened};
-pub(crate) use feed::{NodeFeed, NodeState};
-pub(crate) use keeper::SharedFolder;
+pub(crate) use builder::Built;
+#[cfg(feature = "cli")]
+pub(crate) use files::SharedFolder;
+use resolver::Resolver;
 pub use status::Status;
 
-use crate::tls::Resolver;
 use crate::{Certificate, Error, ErrorKind};
 
 /// A handle to a certificate manager. Clones share the manager.
@@ -95,17 +100,10 @@ impl fmt::Debug for Manager {
 
 /// The manager's work, for the host to spawn on tokio. It never ends.
 ///
-/// Dropping it stops the manager and frees its folder. The resolver keeps its last certificate.
+/// Dropping it stops the manager and frees its folder, so that another can be built at once. If a
+/// write is under way, the drop waits for it. The resolver keeps its last certificate.
 #[must_use = "a manager does nothing until its task is spawned"]
 pub struct Task(Pin<Box<dyn Future<Output = ()> + Send>>);
-
-impl Task {
-    /// Adds work that lives and dies with the manager.
-    fn with(self, more: impl Future<Output = ()> + Send + 'static) -> Self {
-        // The addition goes first, so that what it has for the manager is there at the first poll.
-        Self(Box::pin(async { tokio::join!(biased; more, self).1 }))
-    }
-}
 
 impl Future for Task {
     type Output = ();

@@ -4,8 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
+use crate::clock::Now;
 use crate::condition::Condition;
-use crate::rotation::Request;
+use crate::metrics::ManagerSample;
+use crate::rotation::Rotation;
 use crate::{Certificate, Reason};
 
 /// Where a manager stands. It displays as the reason, the particulars and the cure.
@@ -15,15 +17,18 @@ pub struct Status {
     pub(crate) is_ready: bool,
     pub(crate) certificate: Option<Certificate>,
     pub(crate) renew_at: Option<SystemTime>,
-    pub(crate) request: Option<Request>,
+    pub(crate) request_name: Option<String>,
+    pub(crate) request_since: Option<SystemTime>,
     /// How many of the Node's names the certificate lacks.
     pub(crate) uncovered: usize,
+    /// `None` until it is certain.
+    pub(crate) node_name: Option<String>,
     /// The IP that most clients dial.
     pub(crate) first_ip: Option<IpAddr>,
     pub(crate) has_read_node: bool,
     /// Nothing that is known calls for another certificate.
     pub(crate) is_fresh: bool,
-    /// The folder has been looked at, and the certificate is behind its link.
+    /// The certificate is behind the folder's link.
     pub(crate) is_on_disk: bool,
     /// Another program stored the certificate.
     pub(crate) is_adopted: bool,
@@ -58,7 +63,7 @@ impl Status {
 
     /// The name of the outstanding request.
     pub fn request_name(&self) -> Option<&str> {
-        self.request.as_ref().map(|request| request.name.as_str())
+        self.request_name.as_deref()
     }
 
     /// The command that approves the request, while it waits for that.
@@ -68,6 +73,7 @@ impl Status {
     }
 
     /// The status in one line, ending with the command that approves the request if it waits.
+    #[cfg(feature = "kube")]
     pub(crate) fn with_advice(&self) -> String {
         match self.approve_command() {
             Some(command) => format!("{self} To approve it: {command}"),
@@ -75,19 +81,36 @@ impl Status {
         }
     }
 
-    pub(super) fn starting() -> Self {
+    pub(super) fn of(rotation: &Rotation, now: Now) -> Self {
+        let request = rotation.outstanding_request();
         Self {
-            condition: Condition::new(Reason::NoCertificate, "the manager is starting"),
-            is_ready: false,
-            certificate: None,
-            renew_at: None,
-            request: None,
-            uncovered: 0,
-            first_ip: None,
-            has_read_node: false,
-            is_fresh: false,
-            is_on_disk: false,
-            is_adopted: false,
+            condition: rotation.condition(now),
+            is_ready: rotation.is_ready(now),
+            certificate: rotation.certificate().cloned(),
+            renew_at: rotation.renew_at(),
+            request_name: request.map(|pending| pending.keyed.request.name().to_owned()),
+            request_since: request.map(|pending| pending.since),
+            uncovered: rotation.uncovered(),
+            node_name: rotation.node_name().map(str::to_owned),
+            first_ip: rotation.first_ip(),
+            has_read_node: rotation.has_read_node(),
+            is_fresh: rotation.is_ready(now) && !rotation.needs_certificate(now),
+            is_on_disk: rotation.is_on_disk(),
+            is_adopted: rotation.is_adopted(),
+        }
+    }
+
+    /// What the gauges show of it at `now`.
+    pub(super) fn sample(&self, now: SystemTime) -> ManagerSample {
+        let issued = self.certificate().filter(|certificate| !certificate.is_placeholder());
+        ManagerSample {
+            now,
+            reason: self.reason(),
+            is_ready: self.is_ready,
+            validity: issued.map(|certificate| certificate.not_before()..certificate.not_after()),
+            renew_at: self.renew_at,
+            request_since: self.request_since,
+            uncovered: self.uncovered,
         }
     }
 }

@@ -124,12 +124,13 @@ pub(crate) fn node_name(text: &str) -> Result<String, Error> {
             && !label.starts_with('-')
             && !label.ends_with('-')
     };
-    match name.len() <= 253 && name.split('.').all(is_label) {
-        true => Ok(name),
-        false => Err(Error::invalid(format!(
+    if name.len() <= 253 && name.split('.').all(is_label) {
+        Ok(name)
+    } else {
+        Err(Error::invalid(format!(
             "{} is not a node name; use up to 253 letters, digits, hyphens and dots, as \
              `kubectl get nodes` shows it",
             quoted(text)
-        ))),
+        )))
     }
 }

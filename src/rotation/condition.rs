@@ -1,92 +1,83 @@
-//! What the state machine tells the outside about itself.
+//! What the rotation tells the outside about itself.
 
-use super::machine::{Asking, Work};
-use super::{Request, Rotation, Stage};
-use crate::certificate::uncovered;
+use std::net::IpAddr;
+
+use super::request::{Request, Work};
+use super::{Rotation, Stage};
+use crate::certificate::PendingRequest;
 use crate::clock::Now;
 use crate::condition::Condition;
+use crate::node::NodeAddress;
 use crate::{Reason, text};
 
 impl Rotation {
     /// The one thing that most stands between the node and a good certificate.
     pub(crate) fn condition(&self, now: Now) -> Condition {
-        let withheld = self.wanted.as_ref().and_then(|wanted| wanted.withheld.as_ref());
-        let troubles = [&self.folder_trouble, &self.node_trouble, &self.signer_trouble];
-        if let Some(trouble) = troubles.into_iter().flatten().chain(withheld).next() {
+        let troubles = [
+            &self.folder.trouble,
+            &self.node.report.trouble,
+            &self.signer_trouble,
+            &self.node.withheld,
+        ];
+        if let Some(trouble) = troubles.into_iter().flatten().next() {
             return trouble.clone();
         }
         match (&self.work, &self.refusal) {
-            (Work::Asking(Asking { request, stage: Some(stage), .. }), _) => {
-                waiting(request, *stage)
+            (Work::Requesting(Request { pending, stage: Some(stage), .. }), _) => {
+                waiting(pending, *stage)
             }
-            (Work::Storing(answer), _) if now.wall < answer.not_before => Condition::new(
-                Reason::AwaitingSignature,
-                format!(
-                    "the answer is held until it starts at {}, as this host's clock is behind the \
-                     signer's",
-                    text::time(answer.not_before)
-                ),
-            ),
+            (Work::Storing { answer, .. }, _) if now.wall < answer.certificate.not_before() => {
+                let start = text::time(answer.certificate.not_before());
+                let message = format!("the answer is held until it starts at {start}");
+                Condition::new(Reason::AwaitingSignature, message)
+                    .with_cure("Set this host's clock, which is behind the signer's.")
+            }
             (_, Some(refusal)) if self.needs_certificate(now) => refusal.condition.clone(),
             _ => self.certificate_condition(now),
         }
     }
 
-    /// Whether the stored certificate is from the signer and valid now.
-    pub(crate) fn is_ready(&self, now: Now) -> bool {
-        self.current.as_ref().is_some_and(|(held, _)| held.is_good(now.wall))
+    /// `None` until it is certain.
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        self.node_name.as_deref()
     }
 
     pub(crate) fn has_read_node(&self) -> bool {
-        self.wanted.is_some()
+        self.is_in_step_with_cluster()
     }
 
-    pub(crate) fn uncovered(&self) -> usize {
-        self.uncovered
-    }
-
-    /// The outstanding request.
-    pub(crate) fn request(&self) -> Option<&Request> {
-        match &self.work {
-            Work::Asking(asking) => Some(&asking.request),
-            _ => None,
-        }
+    /// The IP that most clients dial.
+    pub(crate) fn first_ip(&self) -> Option<IpAddr> {
+        self.node.report.state.addresses().iter().find_map(NodeAddress::ip)
     }
 
     fn certificate_condition(&self, now: Now) -> Condition {
-        let Some((held, schedule)) = &self.current else {
-            return Condition::new(Reason::NoCertificate, "there is no certificate yet");
+        // The manager is about to ask, so the cure that an onlooker would need does not apply.
+        const CURE: &str = "A request for a new one follows by itself.";
+        let Some(current) = &self.current else {
+            return Condition::new(Reason::NoCertificate, "there is no certificate yet")
+                .with_cure(CURE);
         };
-        let (from, to) = (text::time(held.not_before), text::time(held.not_after));
-        match (&held.defect, &self.wanted) {
-            (Some(defect), _) => defect.clone(),
-            _ if !held.is_good(now.wall) => Condition::new(
-                Reason::Expired,
-                format!("the certificate is valid only from {from} to {to}"),
-            ),
-            (_, Some(wanted)) if self.uncovered > 0 => Condition::new(
-                Reason::NameNotCovered,
-                format!(
-                    "the certificate lacks {}",
-                    text::list(uncovered(&wanted.names, &held.names))
-                ),
-            ),
-            _ => Condition::new(
-                Reason::Ready,
-                format!(
-                    "the certificate covers {}, expires at {to} and renews at {}",
-                    text::list(held.names.iter()),
-                    text::time(schedule.renew_at)
-                ),
-            ),
+        if let Some(fault) = current.assessment.faults(now.wall).next() {
+            let message = format!("the stored certificate {fault}");
+            return Condition::new(fault.reason(), message).with_cure(CURE);
         }
+        let certificate = &current.pair.certificate;
+        let message = format!(
+            "the certificate covers {}, expires at {} and renews at {}",
+            text::list(certificate.names()),
+            text::time(certificate.not_after()),
+            text::time(current.schedule.renew_at),
+        );
+        Condition::new(Reason::Ready, message)
     }
 }
 
-fn waiting(request: &Request, stage: Stage) -> Condition {
-    let (name, names) = (&request.name, text::list(request.names.iter()));
+fn waiting(pending: &PendingRequest, stage: Stage) -> Condition {
+    let request = &pending.keyed.request;
+    let (name, names) = (request.name(), text::list(request.names()));
     let filed =
-        format!("request {name} for {names} has waited since {}", text::time(request.since));
+        format!("request {name} for {names} has waited since {}", text::time(pending.since));
     match stage {
         Stage::AwaitingApproval => Condition::new(Reason::AwaitingApproval, filed),
         Stage::AwaitingSignature => Condition::new(

@@ -1,124 +1,157 @@
-//! When to request, follow, replace and store. It decides, and does no I/O.
+//! The life of one node's certificate. Every decision about it is made here, with no I/O.
 //!
-//! [`Rotation`] takes [`Event`]s and the time, and gives [`Action`]s and its next deadline. It sees
-//! no keys and no certificate bytes, which is what lets a simulation run it for millennia.
+//! [`Rotation`] takes [`Event`]s and the time, and gives [`Action`]s and its next deadline. It alone
+//! knows which certificate is current. Its methods are grouped by what they decide:
+//!
+//! - `machine`: which step comes next.
+//! - `current`: which certificate is current, and whether it needs replacing.
+//! - `request`: when a request is made, followed and given up, and whether its answer is taken.
+//! - `folder`: what is written, and what becomes of a folder that somebody else has changed.
+//! - `condition`: what the outside is told.
 
 mod condition;
+mod current;
+mod folder;
 mod machine;
+mod node;
 mod pace;
+mod reply;
+mod request;
 mod schedule;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+#[cfg(feature = "cli")]
+pub(crate) use crate::certificate::Refusal;
 pub(crate) use machine::Rotation;
-pub(crate) use pace::{Pacing, Refusal};
+pub(crate) use node::{NodeReport, NodeState};
+pub(crate) use pace::Pacing;
+pub use reply::SignerError;
+pub(crate) use reply::{Reply, Stage};
+#[cfg(feature = "cli")]
 pub(crate) use schedule::{planned_renewal, renewal_window};
 
-use crate::condition::Condition;
-use crate::{Name, Reason, SignerError};
+use crate::certificate::{
+    ClusterId, FolderContents, KeyedRequest, Pair, Profile, Records, VerifyChain,
+};
+use crate::{Error, FeatureGates, Name, Reason};
 
-/// Something that happened.
-#[derive(Clone, Debug)]
-pub(crate) enum Event {
-    /// The Node was read, and calls for this.
-    Node(Wanted),
-    /// The Node cannot be read, or with `None`, can again.
-    NodeTrouble(Option<Condition>),
-    /// The folder holds this certificate of ours, or none. Also sent when its defect changes.
-    Loaded(Option<Held>),
-    /// Another program put this certificate in the folder.
-    Adopted(Held),
-    /// The folder holds a request that an earlier process may have filed.
-    RestoredRequest(Request),
-    /// The folder records a wait that an earlier process began.
-    RestoredRefusal(Refusal),
-    /// An operator asked for a new certificate.
-    RenewNow,
-    /// [`Action::Prepare`] succeeded.
-    Prepared(Request),
-    /// The signer says what the request is waiting for.
-    Progress(Stage),
-    /// The signer answered, and the answer is what was asked for. Its dates are not checked yet.
-    Issued(Held),
-    /// The request was denied, failed or badly answered.
-    Refused(Condition),
-    /// The request does not exist.
-    Gone,
-    /// The call to the signer failed.
-    CallFailed(SignerError),
-    /// [`Action::Store`] succeeded.
-    Stored,
-    /// A write to the folder failed, or with `None`, the folder is in order again.
-    FolderTrouble(Option<Condition>),
+/// What does not change while a rotation lives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) profile: &'static Profile,
+    pub(crate) pacing: Pacing,
+    pub(crate) gates: FeatureGates,
+    /// Whether to store a placeholder whenever the node has no pair.
+    pub(crate) wants_placeholder: bool,
+    /// Whether a stock kubelet that has stored a pair in the folder may still be renewing it.
+    pub(crate) is_beside_kubelet: bool,
 }
 
-/// Something to do. Those that name an event must be answered before the next poll.
-#[derive(Clone, Debug, PartialEq)]
+/// Something that happened.
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// The Node has changed, or so has our ability to read it.
+    Node(NodeReport),
+    /// An operator asked for a new certificate.
+    RenewNow,
+    /// It is time for the regular inspection.
+    WakeUp,
+    Inspected(Inspection),
+    PlaceholderMade(Result<Pair, Error>),
+    RequestMade(Result<KeyedRequest, Error>),
+    Written(Result<(), Error>),
+    /// The signer says what the request is waiting for.
+    Progress(Stage),
+    /// The call to the signer has ended.
+    Replied(Reply),
+}
+
+/// Something to do. Those that name an event must be answered with it before the next poll.
+#[derive(Debug)]
 pub(crate) enum Action {
-    /// Make and save a key and a request. Answer with `Prepared` or `FolderTrouble`.
-    Prepare(Arc<[Name]>),
-    /// Start [`Signer::submit`](crate::Signer::submit).
-    Submit,
-    /// Start [`Signer::resume`](crate::Signer::resume).
-    Resume,
-    /// Serve and store the answer. Answer with `Stored` or `FolderTrouble`.
-    Store,
-    /// End any call, and forget the request, its key and its answer.
-    Abandon,
-    /// Save this wait, so that it survives a restart.
-    SaveRefusal(Refusal),
-    /// Count a failed attempt.
+    /// Read the folder, the signer's CA bundle and the kubeconfig. Answer with `Inspected`.
+    Inspect,
+    /// Answer with `PlaceholderMade`.
+    MakePlaceholder {
+        node_name: Option<String>,
+    },
+    /// Make a key and a request. Answer with `RequestMade`.
+    MakeRequest {
+        node_name: String,
+        names: Arc<[Name]>,
+    },
+    /// Answer with `Written`.
+    Write(Write),
+    /// Start a call to `Signer::submit`.
+    Submit(KeyedRequest),
+    /// Start a call to `Signer::resume`.
+    Resume(KeyedRequest),
+    /// Drop the call that is under way.
+    EndCall,
+    CountRequest,
     CountFailure(Reason),
-    /// Tell the operator.
+    /// A certificate was replaced at this age.
+    ObserveRotation(Duration),
+    Inform(String),
     Warn(String),
 }
 
-/// What the Node calls for.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Wanted {
-    pub(crate) names: Arc<[Name]>,
-    /// Why the names must not be requested yet.
-    pub(crate) withheld: Option<Condition>,
+/// A change to the folder.
+#[derive(Clone, Debug)]
+pub(crate) enum Write {
+    /// Put this pair behind the current link.
+    Pair(Pair),
+    /// Save these, and remove those that are absent.
+    Records(Records),
+    /// Bring the files that are only for others to read up to date.
+    Copies,
 }
 
-/// As much of a certificate as decisions need.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Held {
-    pub(crate) not_before: SystemTime,
-    pub(crate) not_after: SystemTime,
-    pub(crate) names: Arc<[Name]>,
-    /// Random in `0..1`, and fixed for one certificate, so that a restart does not move its
-    /// renewal.
-    pub(crate) draw: f64,
-    /// Why it does not count as a certificate from the signer.
-    pub(crate) defect: Option<Condition>,
+/// What the files that can change under a manager say now.
+#[derive(Debug)]
+pub(crate) struct Inspection {
+    /// `None` for a manager that has no folder.
+    pub(crate) folder: Option<Result<FolderContents, Error>>,
+    /// `None` for a manager that was given no bundle.
+    pub(crate) signer_ca: Option<Result<Authorities, Error>>,
+    /// `None` for a manager that has no cluster.
+    pub(crate) kubeconfig: Option<Kubeconfig>,
 }
 
-impl Held {
-    pub(crate) fn is_good(&self, now: SystemTime) -> bool {
-        self.defect.is_none() && self.not_before <= now && now < self.not_after
+/// The state of the node's kubeconfig.
+#[derive(Debug)]
+#[cfg_attr(not(any(test, feature = "kube")), expect(dead_code, reason = "only a cluster has one"))]
+pub(crate) enum Kubeconfig {
+    /// The node has not joined a cluster yet, or has been reset.
+    Missing,
+    Unreadable,
+    Names(Cluster),
+}
+
+/// The cluster that a kubeconfig names.
+#[derive(Clone, Debug)]
+pub(crate) struct Cluster {
+    pub(crate) id: ClusterId,
+    /// `None` if the kubeconfig relies on the system's CAs, or on none.
+    pub(crate) ca: Option<Authorities>,
+}
+
+/// A bundle of CAs.
+#[derive(Clone)]
+pub(crate) struct Authorities(pub(crate) Arc<dyn VerifyChain + Send + Sync>);
+
+impl fmt::Debug for Authorities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Authorities")
     }
 }
 
-/// As much of a request as decisions need.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Request {
-    pub(crate) name: String,
-    pub(crate) names: Arc<[Name]>,
-    pub(crate) since: SystemTime,
-}
-
-/// What a filed request is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
-    AwaitingApproval,
-    AwaitingSignature,
-}
-
-/// An answer that starts within this time is taken for clock skew, and held until it starts.
-const SKEW: Duration = Duration::from_mins(5);
+/// A start that is at most this far ahead is put down to the difference between two clocks.
+const CLOCK_SKEW: Duration = Duration::from_mins(5);

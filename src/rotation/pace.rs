@@ -1,10 +1,10 @@
 //! The limits on how often one process asks.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use crate::backoff::doubling;
+use crate::certificate::Refusal;
 use crate::clock::{Now, between};
-use crate::condition::Condition;
 
 /// Whether the signer is shared with others, and so has to be spared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,20 +39,9 @@ impl Bucket {
     }
 }
 
-/// The wait after a denial or a bad answer, as it is saved for the next process.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Refusal {
-    pub(crate) condition: Condition,
-    /// How many requests in a row were refused.
-    pub(crate) count: u32,
-    pub(crate) until: SystemTime,
-}
-
-impl Refusal {
-    /// What is left of the wait. A clock that stepped back cannot stretch it.
-    pub(super) fn remaining(&self, now: Now) -> Duration {
-        between(now.wall, self.until).min(refusal_wait(self.count, 1.0))
-    }
+/// What is left of a saved wait. A clock that stepped back cannot stretch it.
+pub(super) fn remaining_wait(refusal: &Refusal, now: Now) -> Duration {
+    between(now.wall, refusal.until).min(refusal_wait(refusal.count, 1.0))
 }
 
 /// 10 s, doubling to 15 min, and up to 20 % more as `draw` goes from 0 to 1.

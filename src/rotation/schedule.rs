@@ -2,24 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::Pacing;
 use super::pace::refusal_wait;
-use super::{Held, Pacing};
 use crate::clock::{Now, between};
-use crate::text;
-
-/// The point between 70 and 90 % of the way from `start` to `end` that `draw` picks.
-pub(crate) fn renewal_point(start: SystemTime, end: SystemTime, draw: f64) -> SystemTime {
-    start + between(start, end).mul_f64(0.7 + 0.2 * draw)
-}
+use crate::{Certificate, text};
 
 /// When the manager renews a certificate for its age.
-pub(crate) fn planned_renewal(certificate: &crate::Certificate) -> SystemTime {
-    Schedule::stored(&Held::from(certificate)).renew_at
+pub(crate) fn planned_renewal(certificate: &Certificate) -> SystemTime {
+    share_of(certificate.not_before(), certificate.not_after(), renewal_share(certificate))
 }
 
-/// The earliest and the latest renewal of a certificate.
+/// The earliest and the latest renewal of a certificate with these dates.
 pub(crate) fn renewal_window(start: SystemTime, end: SystemTime) -> (SystemTime, SystemTime) {
-    (renewal_point(start, end, 0.0), renewal_point(start, end, 1.0))
+    (share_of(start, end, EARLIEST_SHARE), share_of(start, end, LATEST_SHARE))
 }
 
 /// When the current certificate falls due.
@@ -35,67 +30,88 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    fn stored(held: &Held) -> Self {
-        Self {
-            renew_at: renewal_point(held.not_before, held.not_after, held.draw),
-            not_sooner: Duration::ZERO,
-            clock_set_by: Duration::ZERO,
-            short_answers: 0,
+    /// For a certificate that was in the folder at the start.
+    pub(super) fn loaded(certificate: &Certificate, pacing: Pacing, now: Now) -> Self {
+        let mut schedule = Self::at(planned_renewal(certificate));
+        // A local CA shares our clock, which may be slow at boot, and would replace a good
+        // certificate by one from the past. A cluster's answer would show the clock to be wrong.
+        if pacing == Pacing::Local && now.wall < certificate.not_before() {
+            schedule.clock_set_by = now.mono + Duration::from_mins(10);
         }
+        schedule
     }
 
-    /// A local CA shares our clock, which may be slow at boot, and would replace a good certificate
-    /// by one from the past. A cluster's answer would show the clock to be wrong, and be refused.
-    pub(super) fn loaded(held: &Held, pacing: Pacing, now: Now) -> Self {
-        let is_in_doubt = pacing == Pacing::Local && now.wall < held.not_before;
-        let clock_set_by =
-            if is_in_doubt { now.mono + Duration::from_mins(10) } else { Duration::ZERO };
-        Self { clock_set_by, ..Self::stored(held) }
+    /// For a certificate that another program renews. We step in only if it has failed to.
+    pub(super) fn adopted(certificate: &Certificate) -> Self {
+        Self::at(share_of(certificate.not_before(), certificate.not_after(), STEP_IN_SHARE))
     }
 
-    /// Another program renews between 70 and 90 %, so we step in only if it has not by 95 %.
-    pub(super) fn adopted(held: &Held) -> Self {
-        Self {
-            renew_at: renewal_point(held.not_before, held.not_after, 1.25),
-            ..Self::stored(held)
-        }
-    }
-
-    /// Plans for a fresh answer, with a warning if it is due on arrival.
+    /// For a fresh answer, with a warning if it is due on arrival. `draw` is random in `0..1`.
     pub(super) fn answered(
-        held: &Held,
+        answer: &Certificate,
         short_answers: u32,
         pacing: Pacing,
         now: Now,
         draw: f64,
     ) -> (Self, Option<String>) {
-        let mut plan = Self::stored(held);
-        let shortest = match pacing {
+        let (not_before, not_after) = (answer.not_before(), answer.not_after());
+        let mut schedule = Self::at(planned_renewal(answer));
+        let shortest_wait = match pacing {
             Pacing::Shared => refusal_wait(1, 0.0),
             Pacing::Local => Duration::from_millis(250),
         };
-        if plan.renew_at > now.wall + shortest {
-            // A lucky draw late in the window does not end a run of short answers.
-            if renewal_window(held.not_before, held.not_after).0 <= now.wall + shortest {
-                plan.short_answers = short_answers;
+        let soon = now.wall + shortest_wait;
+        if schedule.renew_at > soon {
+            // A renewal that happens to fall late in the window does not end a run of short answers.
+            let (earliest, _) = renewal_window(not_before, not_after);
+            if earliest <= soon {
+                schedule.short_answers = short_answers;
             }
-            return (plan, None);
+            return (schedule, None);
         }
 
-        plan.short_answers = short_answers.saturating_add(1);
-        plan.renew_at = renewal_point(now.wall, held.not_after, held.draw);
-        plan.not_sooner = now.mono
-            + match pacing {
-                Pacing::Shared => refusal_wait(plan.short_answers, draw),
-                Pacing::Local => shortest,
-            };
+        // Renewing at once would be a loop, so it goes by the time that is left, and backs off.
+        schedule.short_answers = short_answers.saturating_add(1);
+        schedule.renew_at = share_of(now.wall, not_after, renewal_share(answer));
+        if pacing == Pacing::Local {
+            schedule.not_sooner = now.mono + shortest_wait;
+            return (schedule, None);
+        }
+        schedule.not_sooner = now.mono + refusal_wait(schedule.short_answers, draw);
         let warning = format!(
             "the new certificate is already due for renewal: it runs from {} to {}, and this host's \
              clock reads {}; either that clock is fast, or the signer's CA is about to expire",
-            text::time(held.not_before),
-            text::time(held.not_after),
+            text::time(not_before),
+            text::time(not_after),
             text::time(now.wall),
         );
-        (plan, (pacing == Pacing::Shared).then_some(warning))
+        (schedule, Some(warning))
+    }
+
+    fn at(renew_at: SystemTime) -> Self {
+        Self {
+            renew_at,
+            not_sooner: Duration::ZERO,
+            clock_set_by: Duration::ZERO,
+            short_answers: 0,
+        }
     }
 }
+
+/// The share of its lifetime after which a certificate is renewed. It follows from the
+/// fingerprint, so it differs between nodes and a restart does not move it.
+fn renewal_share(certificate: &Certificate) -> f64 {
+    let [a, b, c, d, ..] = certificate.fingerprint();
+    let draw = f64::from(u32::from_be_bytes([a, b, c, d])) / f64::from(u32::MAX);
+    EARLIEST_SHARE + (LATEST_SHARE - EARLIEST_SHARE) * draw
+}
+
+fn share_of(start: SystemTime, end: SystemTime, share: f64) -> SystemTime {
+    start + between(start, end).mul_f64(share)
+}
+
+/// As the kubelet does, we renew between 70 and 90 % of the lifetime.
+const EARLIEST_SHARE: f64 = 0.7;
+const LATEST_SHARE: f64 = 0.9;
+/// Late enough that a kubelet which was going to renew has done so.
+const STEP_IN_SHARE: f64 = 0.95;

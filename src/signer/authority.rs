@@ -29,10 +29,8 @@ impl<'a> Terms<'a> {
     pub(crate) fn granting(request: &'a SigningRequest, now: SystemTime) -> Self {
         let lifetime = request.lifetime().unwrap_or(YEAR);
         // Backdating allows for slow clients, but would use up a short lifetime.
-        let backdate = match lifetime >= Duration::from_hours(8) {
-            true => Duration::from_mins(5),
-            false => Duration::ZERO,
-        };
+        let is_long = lifetime >= Duration::from_hours(8);
+        let backdate = if is_long { Duration::from_mins(5) } else { Duration::ZERO };
         Self {
             node_name: request.node_name(),
             names: request.names(),
@@ -72,6 +70,7 @@ impl Authority {
 }
 
 /// A self-signed pair that lets a kubelet start, and that nobody trusts.
+#[cfg(feature = "cli")]
 pub(crate) fn placeholder(names: &[Name], now: SystemTime) -> Result<Pair, Error> {
     let mut params = serving_params("", names)?;
     params.distinguished_name = common_name(Certificate::PLACEHOLDER_ISSUER);

@@ -1,20 +1,15 @@
 //! Whoever turns a request into a certificate.
 
 mod authority;
-mod standalone;
-
-use std::fmt;
-use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-pub(crate) use authority::{Authority, Terms, placeholder};
-pub(crate) use standalone::Standalone;
+#[cfg(feature = "cli")]
+pub(crate) use authority::placeholder;
+pub(crate) use authority::{Authority, Terms};
 
-use crate::condition::Condition;
-use crate::error::Cause;
 use crate::rotation::Stage;
-use crate::{Reason, SigningRequest};
+use crate::{SignerError, SigningRequest};
 
 /// Files requests and waits for their answers.
 ///
@@ -78,52 +73,5 @@ impl Progress {
     pub(crate) fn channel() -> (Self, mpsc::UnboundedReceiver<Stage>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), receiver)
-    }
-}
-
-/// A call to the signer failed, and the request may or may not be filed. The manager tries again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SignerError {
-    pub(crate) condition: Condition,
-    pub(crate) retry_after: Option<Duration>,
-    pub(crate) source: Cause,
-}
-
-impl SignerError {
-    /// The signer did not answer, or is overloaded. It shows as [`Reason::ApiUnreachable`].
-    pub fn unreachable(cause: impl fmt::Display) -> Self {
-        Self::new(Reason::ApiUnreachable, cause)
-    }
-
-    /// The signer refused our credentials. It shows as [`Reason::Forbidden`].
-    pub fn forbidden(cause: impl fmt::Display) -> Self {
-        Self::new(Reason::Forbidden, cause)
-    }
-
-    /// Passes on the server's Retry-After.
-    #[must_use]
-    pub fn retry_after(mut self, wait: Duration) -> Self {
-        self.retry_after = Some(wait);
-        self
-    }
-
-    fn new(reason: Reason, cause: impl fmt::Display) -> Self {
-        Self {
-            condition: Condition::new(reason, cause),
-            retry_after: None,
-            source: Cause::default(),
-        }
-    }
-}
-
-impl fmt::Display for SignerError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.condition.message)
-    }
-}
-
-impl std::error::Error for SignerError {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.source.get()
     }
 }

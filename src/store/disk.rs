@@ -24,10 +24,10 @@ pub(super) struct Disk {
 
 /// Who may read a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Owner,
-    Group(u32),
-    Everyone,
+pub(crate) struct Access {
+    pub(crate) mode: u32,
+    /// The group to give it to. With `None` it has the process's.
+    pub(crate) group: Option<u32>,
 }
 
 /// A file that is written again if it goes missing or changes.
@@ -39,29 +39,17 @@ pub(crate) struct KeptFile {
 
 impl KeptFile {
     pub(crate) fn private(name: &'static str, text: Zeroizing<String>) -> Self {
-        Self { name, text, access: Access::Owner }
+        Self { name, text, access: Access::OWNER }
     }
 
     pub(crate) fn public(name: &'static str, text: String) -> Self {
-        Self { name, text: text.into(), access: Access::Everyone }
+        Self { name, text: text.into(), access: Access::EVERYONE }
     }
 }
 
 impl Access {
-    fn mode(self) -> u32 {
-        match self {
-            Self::Owner => 0o600,
-            Self::Group(_) => 0o640,
-            Self::Everyone => 0o644,
-        }
-    }
-
-    fn group(self) -> Option<u32> {
-        match self {
-            Self::Group(group) => Some(group),
-            _ => None,
-        }
-    }
+    pub(crate) const OWNER: Self = Self { mode: 0o600, group: None };
+    const EVERYONE: Self = Self { mode: 0o644, group: None };
 }
 
 impl Disk {
@@ -131,15 +119,17 @@ impl Disk {
 
     /// As `put`, unless the file is already so.
     pub(super) fn ensure(&self, file: &KeptFile) -> Result<(), Error> {
+        if self.holds(file) { Ok(()) } else { self.put(file.name, &file.text, file.access) }
+    }
+
+    /// Whether the file is there, with this content and this access.
+    pub(super) fn holds(&self, file: &KeptFile) -> bool {
         let path = self.path.join(file.name);
         let has_access = fs::symlink_metadata(&path).is_ok_and(|found| {
-            found.mode() & 0o777 == file.access.mode()
-                && file.access.group().is_none_or(|group| group == found.gid())
+            found.mode() & 0o777 == file.access.mode
+                && file.access.group.is_none_or(|group| group == found.gid())
         });
-        match has_access && files::read(&path).is_ok_and(|text| text == file.text) {
-            true => Ok(()),
-            false => self.put(file.name, &file.text, file.access),
-        }
+        has_access && files::read(&path).is_ok_and(|text| text == file.text)
     }
 
     pub(super) fn link(&self, name: &str, target: &str) -> Result<(), Error> {
@@ -153,10 +143,10 @@ impl Disk {
 
     pub(super) fn remove(&self, name: &str) -> Result<(), Error> {
         // A read-only file system refuses even to remove what is not there.
-        match self.has(name) {
-            true => self.step(|| fs::remove_file(self.path.join(name))),
-            false => Ok(()),
+        if !self.has(name) {
+            return Ok(());
         }
+        self.step(|| fs::remove_file(self.path.join(name)))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -173,10 +163,10 @@ impl Disk {
         let mut options = OpenOptions::new();
         options.write(true).create_new(true).mode(0o600);
         let mut file = self.step(|| options.open(self.path.join(SCRATCH)))?;
-        if let Some(group) = access.group() {
+        if let Some(group) = access.group {
             give_to_group(&file, group)?;
         }
-        self.step(|| file.set_permissions(Permissions::from_mode(access.mode())))?;
+        self.step(|| file.set_permissions(Permissions::from_mode(access.mode)))?;
         self.step(|| file.write_all(text.as_bytes()))?;
         self.step(|| file.sync_all())
     }
@@ -188,6 +178,13 @@ impl Disk {
             left => self.steps_left.set(left.map(|left| left - 1)),
         }
         step().map_err(|error| unwritable(&self.path, error))
+    }
+}
+
+impl Drop for Disk {
+    /// Closing is not enough while a child that the host has just forked shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Changes a certificate folder, in an order that leaves it whole after a crash at any step.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -7,149 +8,109 @@ use std::time::SystemTime;
 use rustls::crypto::CryptoProvider;
 
 use super::disk::Disk;
-use super::inventory::Located;
-use super::names::{self, CURRENT, PENDING, PREVIOUS, REFUSAL, UPDATED};
-use super::{Access, Inventory, KeptFile, Pending, records};
-use crate::certificate::Pair;
-use crate::rotation::Refusal;
+use super::names::{self, CURRENT, PENDING, PREVIOUS, REFUSAL, STATE, UPDATED};
+use super::reader::Located;
+use super::{Access, FolderReader, KeptFile, records};
+use crate::certificate::{FolderContents, Pair, Records};
 use crate::{Error, ErrorKind};
 
-/// A locked folder, and what should be in it.
+/// A locked folder.
 pub(crate) struct Folder {
     pub(super) disk: Disk,
     provider: Arc<CryptoProvider>,
-    current: Option<Pair>,
-    /// A pair whose installation failed part of the way, and so may already be behind the link.
-    attempted: Option<Pair>,
+    /// Files that it was told to keep in place.
     kept: Vec<KeptFile>,
     /// Who may read the separate key file, if separate files are wanted.
     split: Option<Access>,
-    /// An interrupted change may have left files behind.
-    is_untidy: bool,
-}
-
-/// What an earlier process, or a kubelet, left in the folder.
-#[derive(Default)]
-pub(crate) struct Found {
-    pub(crate) current: Option<Pair>,
-    pub(crate) pending: Option<Pending>,
-    pub(crate) refusal: Option<Refusal>,
 }
 
 impl Folder {
-    /// Locks and reads the folder. Nothing in it changes until [`Self::repair`].
+    /// Locks the folder and changes nothing in it. Also returns the best whole pair that it holds.
     pub(crate) fn open(
         path: &Path,
         provider: Arc<CryptoProvider>,
         split: Option<Access>,
         now: SystemTime,
-    ) -> Result<(Self, Found), Error> {
-        let disk = Disk::lock(path)?;
-        let inventory = Inventory { path, provider: &provider };
-        let current = inventory.best(now)?.map(|located| located.pair);
+    ) -> Result<(Self, Option<Pair>), Error> {
+        let folder = Self { disk: Disk::lock(path)?, provider, kept: Vec::new(), split };
+        let best = folder.reader().best(now)?.map(|located| located.pair);
         // With a pair to serve, a folder that cannot be written is trouble to report and wait out.
-        if current.is_none() {
-            disk.check_writable()?;
+        if best.is_none() {
+            folder.disk.check_writable()?;
         }
-        if let Some(Access::Group(group)) = split {
-            disk.check_group(group)?;
+        if let Some(group) = split.and_then(|access| access.group) {
+            folder.disk.check_group(group)?;
         }
-        let pending = inventory.pending().inspect_err(|error| {
-            if error.kind() != ErrorKind::NotFound {
-                tracing::warn!("ignoring the saved request: {error}");
-            }
-        });
-        // A crash can come between storing an answer and forgetting its request.
-        let stored_key = current.as_ref().map(|pair| pair.certificate.public_key());
-        let pending = pending.ok().filter(|it| Some(it.keyed.request.public_key()) != stored_key);
-        let found = Found { current: current.clone(), pending, refusal: inventory.refusal() };
-
-        let kept = found.pending.iter().map(|it| KeptFile::private(PENDING, it.to_text()));
-        let kept = kept.chain(found.refusal.iter().map(refusal_file)).collect();
-        let folder =
-            Self { disk, provider, current, attempted: None, kept, split, is_untidy: true };
-        Ok((folder, found))
+        if let Err(error) = folder.reader().pending()
+            && error.kind() != ErrorKind::NotFound
+        {
+            tracing::warn!("ignoring the saved request: {error}");
+        }
+        Ok((folder, best))
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.disk.path().join(name)
     }
 
-    pub(crate) fn read_pair(&self, name: &str) -> Result<Pair, Error> {
-        self.inventory().read_pair(name)
+    pub(crate) fn reader(&self) -> FolderReader<'_> {
+        FolderReader { path: self.disk.path(), provider: &self.provider }
     }
 
-    /// Makes the disk match what should be in it. If another program has put a whole pair behind
-    /// the link, that pair stays, and is returned.
-    pub(crate) fn repair(&mut self, now: SystemTime) -> Result<Option<Pair>, Error> {
+    /// Reports what the folder holds. One that was removed is made and locked again.
+    pub(crate) fn inspect(&mut self) -> Result<FolderContents, Error> {
         self.disk.relock()?;
-        let on_disk = self.inventory().follow(CURRENT).ok();
-        let is = |pair: &Option<Pair>| {
-            let both = pair.as_ref().zip(on_disk.as_ref());
-            both.is_some_and(|(pair, found)| pair.certificate == found.pair.certificate)
-        };
-        if is(&self.attempted) {
-            // The manager still holds this answer, and its next try finishes the change.
-            return Ok(None);
-        }
-        let is_foreign = on_disk.is_some() && !is(&self.current) && !self.is_untidy;
-        if let Some(found) = on_disk.as_ref().filter(|_| is_foreign) {
-            self.current = Some(found.pair.clone());
-            return Ok(self.current.clone());
-        }
-        if let Some(pair) = self.current.clone().filter(|_| self.is_untidy || on_disk.is_none()) {
-            if !self.is_untidy {
-                tracing::warn!(
-                    "{} is gone or damaged; writing it again",
-                    self.path(CURRENT).display()
-                );
-            }
-            self.place(&pair, now)?;
-        }
-        self.is_untidy = false;
-        self.write_kept().map(|()| None)
+        let reader = self.reader();
+        let linked = reader.current().ok();
+        let split = linked.iter().flat_map(|pair| self.split_files(pair)).collect::<Vec<_>>();
+        let has_named_key = [CURRENT, PREVIOUS, PENDING].iter().any(|name| self.disk.has(name));
+        Ok(FolderContents {
+            is_kubelets_link: fs::read_link(self.path(CURRENT)).is_ok_and(|it| it.is_absolute()),
+            has_key_files: has_named_key || !reader.dated().is_empty(),
+            records: Records {
+                request: reader.pending().ok(),
+                refusal: reader.refusal(),
+                state: reader.state(),
+            },
+            lacks_copies: !self.kept.iter().chain(&split).all(|file| self.disk.holds(file)),
+            linked,
+        })
     }
 
-    /// Whether the pair that should be current is the one behind the link.
-    pub(crate) fn is_linked(&self) -> bool {
-        let linked = self.inventory().current().ok().map(|pair| pair.certificate);
-        self.current.as_ref().is_none_or(|pair| Some(&pair.certificate) == linked.as_ref())
-    }
-
-    /// Has the next repair make `pair` the current one.
-    pub(crate) fn hold(&mut self, pair: Pair) -> &mut Self {
-        (self.current, self.is_untidy) = (Some(pair), true);
-        self
-    }
-
-    /// Makes an answer current, and forgets the request and any refusals before it.
-    pub(crate) fn install_answer(&mut self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
+    /// Makes `pair` the current one. After a crash or a failure, doing it again finishes the change.
+    pub(crate) fn write_pair(&mut self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
         self.disk.relock()?;
-        self.attempted = Some(pair.clone());
         self.place(pair, now)?;
-        self.write_split(pair)?;
-        (self.current, self.is_untidy) = (self.attempted.take(), false);
-        // The answer is safe by now, and `repair` removes whatever stays behind.
-        let _ = [self.forget(REFUSAL), self.forget_request()];
+        self.split_files(pair).iter().try_for_each(|file| self.disk.ensure(file))
+    }
+
+    /// Saves the records, and removes the files of those that are absent.
+    pub(crate) fn write_records(&mut self, records: &Records) -> Result<(), Error> {
+        self.disk.relock()?;
+        self.disk.remove(names::SCRATCH)?;
+        // A refusal is saved before its request is forgotten, so that no crash loses both. A
+        // request is saved before the state says that one was made.
+        for (name, text) in [
+            (REFUSAL, records.refusal.as_ref().map(|it| records::format_refusal(it).into())),
+            (PENDING, records.request.as_ref().map(records::format_request)),
+            (STATE, records::format_state(&records.state).map(Into::into)),
+        ] {
+            match text {
+                Some(text) => self.disk.ensure(&KeptFile::private(name, text))?,
+                None => self.disk.remove(name)?,
+            }
+        }
         Ok(())
     }
 
-    pub(crate) fn save_request(&mut self, pending: &Pending) -> Result<(), Error> {
-        let saved = self.keep(KeptFile::private(PENDING, pending.to_text()));
-        saved.inspect_err(|_| self.kept.retain(|file| file.name != PENDING))
+    /// Writes the kept files again, and the separate files of the linked pair.
+    pub(crate) fn write_copies(&mut self) -> Result<(), Error> {
+        self.disk.relock()?;
+        let split = self.reader().current().map(|pair| self.split_files(&pair)).unwrap_or_default();
+        self.kept.iter().chain(&split).try_for_each(|file| self.disk.ensure(file))
     }
 
-    pub(crate) fn forget_request(&mut self) -> Result<(), Error> {
-        // An answer that is given up half installed is not the next repair's to keep.
-        self.is_untidy |= self.attempted.take().is_some();
-        self.forget(PENDING)
-    }
-
-    pub(crate) fn save_refusal(&mut self, refusal: &Refusal) -> Result<(), Error> {
-        self.keep(refusal_file(refusal))
-    }
-
-    /// Writes a file now, and again whenever a repair finds it changed or gone.
+    /// Writes a file now, and counts it among the copies from now on.
     pub(crate) fn keep(&mut self, file: KeptFile) -> Result<(), Error> {
         let written = self.disk.relock().and_then(|()| self.disk.ensure(&file));
         self.kept.retain(|kept| kept.name != file.name);
@@ -157,34 +118,24 @@ impl Folder {
         written
     }
 
-    fn forget(&mut self, name: &str) -> Result<(), Error> {
-        self.kept.retain(|file| file.name != name);
-        self.disk.relock()?;
-        self.disk.remove(name)
-    }
-
-    fn inventory(&self) -> Inventory<'_> {
-        Inventory { path: self.disk.path(), provider: &self.provider }
-    }
-
     /// Puts `pair` in a dated file behind a relative link, skipping the steps that are done.
     fn place(&self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
-        let inventory = self.inventory();
-        let outgoing = inventory.follow(CURRENT).ok();
+        let reader = self.reader();
+        let outgoing = reader.follow(CURRENT).ok();
         let holds_pair = |file: &String| {
-            inventory.read_pair(file).is_ok_and(|found| found.certificate == pair.certificate)
+            reader.read_pair(file).is_ok_and(|found| found.certificate == pair.certificate)
         };
-        let linked = Some(inventory.target(CURRENT)).filter(|file| names::is_dated(file));
-        let file = match linked.into_iter().chain(inventory.dated().pop()).find(holds_pair) {
+        let linked = Some(reader.target(CURRENT)).filter(|file| names::is_dated(file));
+        let file = match linked.into_iter().chain(reader.dated().pop()).find(holds_pair) {
             Some(file) => file,
             None => {
                 let unused = (0..).map(|n| names::dated(now, n)).find(|name| !self.disk.has(name));
                 let file = unused.unwrap_or_default();
-                self.disk.put(&file, &pair.to_pem(), Access::Owner)?;
+                self.disk.put(&file, &pair.to_pem(), Access::OWNER)?;
                 file
             }
         };
-        if !std::fs::read_link(self.path(CURRENT)).is_ok_and(|link| link == Path::new(&file)) {
+        if !fs::read_link(self.path(CURRENT)).is_ok_and(|link| link == Path::new(&file)) {
             self.disk.link(UPDATED, &file)?;
             self.disk.rename(UPDATED, CURRENT)?;
             self.disk.sync()?;
@@ -196,12 +147,11 @@ impl Folder {
     /// Renames the outgoing pair to the previous one, which is the step that a stock kubelet's file
     /// watch events, and removes the other dated files.
     fn retire_all_but(&self, keep: &str, outgoing: Option<Located>) -> Result<(), Error> {
-        let inventory = self.inventory();
-        let mut others = inventory.dated();
+        let reader = self.reader();
+        let mut others = reader.dated();
         others.retain(|file| file != keep);
         let outgoing = outgoing.map(|it| it.file).filter(|file| others.contains(file));
-        let newest_whole =
-            || others.iter().rfind(|file| inventory.read_pair(file).is_ok()).cloned();
+        let newest_whole = || others.iter().rfind(|file| reader.read_pair(file).is_ok()).cloned();
         let previous = outgoing.or_else(newest_whole);
         // The rename comes last, or a crash would leave an older file to be taken for the outgoing.
         for file in others.iter().filter(|file| Some(*file) != previous.as_ref()) {
@@ -210,26 +160,14 @@ impl Folder {
         previous.map_or(Ok(()), |file| self.disk.rename(&file, PREVIOUS))
     }
 
-    fn write_kept(&self) -> Result<(), Error> {
-        for name in [PENDING, REFUSAL, names::SCRATCH] {
-            if self.kept.iter().all(|file| file.name != name) {
-                self.disk.remove(name)?;
-            }
-        }
-        self.kept.iter().try_for_each(|file| self.disk.ensure(file))?;
-        self.current.iter().try_for_each(|pair| self.write_split(pair))
-    }
-
-    fn write_split(&self, pair: &Pair) -> Result<(), Error> {
+    fn split_files(&self, pair: &Pair) -> Vec<KeptFile> {
         let Some(access) = self.split else {
-            return Ok(());
+            return Vec::new();
         };
         // The certificate comes second, as it is the file that consumers watch.
-        self.disk.ensure(&KeptFile { name: names::SPLIT_KEY, text: pair.key.to_pem(), access })?;
-        self.disk.ensure(&KeptFile::public(names::SPLIT_CERTIFICATE, pair.certificate.to_pem()))
+        vec![
+            KeptFile { name: names::SPLIT_KEY, text: pair.key.to_pem(), access },
+            KeptFile::public(names::SPLIT_CERTIFICATE, pair.certificate.to_pem()),
+        ]
     }
-}
-
-fn refusal_file(refusal: &Refusal) -> KeptFile {
-    KeptFile::private(REFUSAL, records::format_refusal(refusal).into())
 }

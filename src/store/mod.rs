@@ -1,14 +1,16 @@
-//! The certificate folder. `docs/folder.md` describes its format.
+//! The certificate folder. It reports what it holds and does what it is told, and decides nothing.
+//! `docs/folder.md` describes its format.
 
 mod disk;
 mod folder;
-mod inventory;
 pub(crate) mod names;
+mod reader;
 mod records;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use disk::{Access, KeptFile};
-pub(crate) use folder::{Folder, Found};
-pub(crate) use inventory::Inventory;
-pub(crate) use records::Pending;
+pub(crate) use folder::Folder;
+pub(crate) use reader::FolderReader;
+#[cfg(feature = "cli")]
+pub(crate) use {crate::certificate::PendingRequest as Pending, reader::FolderReader as Inventory};

@@ -1,39 +1,38 @@
-//! What the folder remembers besides certificates: the waiting request and the last refusal.
+//! The text of the files in which a manager remembers more than its certificate.
 
-use std::path::Path;
 use std::time::SystemTime;
 
 use rustls::crypto::CryptoProvider;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::certificate::KeyedRequest;
+use crate::certificate::{ClusterId, KeyedRequest, PendingRequest, Refusal, SavedState};
 use crate::condition::Condition;
-use crate::rotation::Refusal;
-use crate::{Error, Reason, clock, files, text};
+use crate::{Error, Reason, clock, text};
 
-/// A request that is filed, or about to be.
-#[derive(Clone, Debug)]
-pub(crate) struct Pending {
-    pub(crate) keyed: KeyedRequest,
-    pub(crate) since: SystemTime,
+pub(super) fn parse_request(
+    text: &str,
+    provider: &CryptoProvider,
+) -> Result<PendingRequest, Error> {
+    let since = text.lines().find_map(|line| line.strip_prefix(SINCE));
+    let since = since.and_then(|time| humantime::parse_rfc3339(time.trim()).ok());
+    let cluster = text.lines().filter_map(|line| line.strip_prefix(CLUSTER_CA));
+    Ok(PendingRequest {
+        keyed: KeyedRequest::from_pem(text, provider)?,
+        since: since.unwrap_or_else(SystemTime::now),
+        cluster: ClusterId(cluster.map(|line| line.trim().to_owned()).collect()),
+    })
 }
 
-impl Pending {
-    pub(super) fn read(path: &Path, provider: &CryptoProvider) -> Result<Self, Error> {
-        let text = files::read(path)?;
-        let keyed = KeyedRequest::from_pem(&text, provider);
-        let since = text.lines().find_map(|line| line.strip_prefix(SINCE));
-        let since = since.and_then(|time| humantime::parse_rfc3339(time.trim()).ok());
-        Ok(Self {
-            keyed: keyed.map_err(|error| error.about(path.display()))?,
-            since: since.unwrap_or_else(SystemTime::now),
-        })
-    }
+pub(super) fn format_request(request: &PendingRequest) -> Zeroizing<String> {
+    let mut head = format!("{SINCE}{}\n", text::time(request.since));
+    head.extend(request.cluster.0.iter().map(|digest| format!("{CLUSTER_CA}{digest}\n")));
+    Zeroizing::new([head.as_str(), &request.keyed.to_pem()].concat())
+}
 
-    pub(super) fn to_text(&self) -> Zeroizing<String> {
-        Zeroizing::new([SINCE, &text::time(self.since), "\n", &self.keyed.to_pem()].concat())
-    }
+/// `None` if there is nothing to save.
+pub(super) fn format_state(state: &SavedState) -> Option<String> {
+    (*state != SavedState::default()).then(|| format!("{}\n", serde_json::json!(state)))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,4 +62,5 @@ pub(super) fn format_refusal(refusal: &Refusal) -> String {
     format!("{}\n", serde_json::json!(record))
 }
 
+const CLUSTER_CA: &str = "Cluster-CA: ";
 const SINCE: &str = "Since: ";

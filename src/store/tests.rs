@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use super::names::{self, CURRENT, PREVIOUS};
 use super::*;
-use crate::certificate::Pair;
 use crate::certificate::samples::{grant, ips, issue, request};
+use crate::certificate::{Pair, PendingRequest, Records};
 use crate::{Certificate, crypto};
 
 const DAY: Duration = Duration::from_hours(24);
@@ -23,10 +23,11 @@ fn pair(age: u64) -> Pair {
     issue(&ips(&[1]), now() - Duration::from_secs(age), DAY)
 }
 
-fn open(path: &Path) -> (Folder, Found) {
-    let (mut folder, found) = Folder::open(path, crypto::provider(), None, now()).unwrap();
-    assert!(folder.repair(now()).unwrap().is_none());
-    (folder, found)
+/// Opens a folder, and writes its best pair again as a manager does at its start.
+fn open(path: &Path) -> (Folder, Option<Certificate>) {
+    let (mut folder, best) = Folder::open(path, crypto::provider(), None, now()).unwrap();
+    best.iter().for_each(|pair| folder.write_pair(pair, now()).unwrap());
+    (folder, best.map(|pair| pair.certificate))
 }
 
 /// A folder that has held these pairs, beside the kubelet's client credentials.
@@ -34,7 +35,7 @@ fn rotated(pairs: &[&Pair]) -> (tempfile::TempDir, Folder) {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join(CLIENT_FILE), "the kubelet's").unwrap();
     let (mut folder, _) = open(dir.path());
-    pairs.iter().for_each(|pair| folder.install_answer(pair, now()).unwrap());
+    pairs.iter().for_each(|pair| folder.write_pair(pair, now()).unwrap());
     (dir, folder)
 }
 
@@ -61,33 +62,31 @@ fn assert_at_rest(dir: &Path, case: &str) {
 #[test]
 fn a_crash_before_any_step_loses_nothing() {
     let (older, old, asked) = (pair(200), pair(100), request(&ips(&[1])));
-    let (new, pending) = (grant(&asked, now(), DAY), Pending { keyed: asked, since: now() });
+    let new = grant(&asked, now(), DAY);
+    let request = Some(PendingRequest { keyed: asked, since: now(), cluster: Default::default() });
+    let (waiting, at_rest) = (Records { request, ..Records::default() }, Records::default());
     for (name, history) in [("the first pair", &[][..]), ("a rotation", &[&older, &old])] {
         let before = history.last().map(|pair| pair.certificate.clone());
         for steps in 0.. {
             let case = format!("{name}, stopped after {steps} steps");
             let (dir, mut folder) = rotated(history);
             folder.disk.steps_left.set(Some(steps));
-            let is_filed = folder.save_request(&pending).is_ok();
-            let is_stored = is_filed && folder.install_answer(&new, now()).is_ok();
-            let ran_to_the_end = folder.disk.steps_left.get() != Some(0);
+            let is_filed = folder.write_records(&waiting).is_ok();
+            let is_stored = is_filed && folder.write_pair(&new, now()).is_ok();
+            let ran_to_the_end = is_stored && folder.write_records(&at_rest).is_ok();
             drop(folder);
 
             let visible = read(dir.path(), CURRENT);
             assert!(visible == before || visible.as_ref() == Some(&new.certificate), "{case}");
-            let (mut folder, found) = open(dir.path());
-            let has_answer =
-                found.current.as_ref().is_some_and(|it| it.certificate == new.certificate);
-            assert!(has_answer || found.current.map(|it| it.certificate) == before, "{case}");
+            let (mut folder, best) = open(dir.path());
+            let has_answer = best.as_ref() == Some(&new.certificate);
+            assert!(has_answer || best == before, "{case}");
             assert!(has_answer || !is_stored, "{case}: the answer is lost");
-            assert!(
-                has_answer != found.pending.is_some() || !is_filed,
-                "{case}: it would ask again"
-            );
+            let has_request = folder.inspect().unwrap().records == waiting;
+            assert!(has_answer || has_request || !is_filed, "{case}: it would ask again");
 
-            if !has_answer {
-                folder.install_answer(&new, now()).unwrap();
-            }
+            folder.write_pair(&new, now()).unwrap();
+            folder.write_records(&at_rest).unwrap();
             assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&new.certificate), "{case}");
             assert_eq!(read(dir.path(), PREVIOUS), before, "{case}");
             assert_at_rest(dir.path(), &case);
@@ -106,16 +105,12 @@ fn a_write_that_fails_at_any_step_is_finished_by_the_next_try() {
         let case = format!("full after {steps} steps");
         let (dir, mut folder) = rotated(&[&old]);
         folder.disk.steps_left.set(Some(steps));
-        if folder.install_answer(&new, now()).is_ok() {
+        if folder.write_pair(&new, now()).is_ok() {
             assert!(steps > 8, "{case}");
             break;
         }
         folder.disk.steps_left.set(None);
-        assert!(
-            folder.repair(now()).unwrap().is_none(),
-            "{case}: our own pair is taken for another's"
-        );
-        folder.install_answer(&new, now()).unwrap();
+        folder.write_pair(&new, now()).unwrap();
         assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&new.certificate), "{case}");
         assert_eq!(read(dir.path(), PREVIOUS).as_ref(), Some(&old.certificate), "{case}");
         assert_at_rest(dir.path(), &case);
@@ -154,10 +149,10 @@ fn a_damaged_pair_gives_way_to_the_previous_one() {
         damage(&dir.path().join(CURRENT));
         let (_, expired) =
             Folder::open(dir.path(), crypto::provider(), None, now() + 2 * DAY).unwrap();
-        assert!(expired.current.is_none(), "{name}: an expired pair is no fallback");
+        assert!(expired.is_none(), "{name}: an expired pair is no fallback");
 
         let (_, found) = open(dir.path());
-        assert_eq!(found.current.unwrap().certificate, previous.certificate, "{name}");
+        assert_eq!(found.unwrap(), previous.certificate, "{name}");
         for file in [CURRENT, PREVIOUS] {
             assert_eq!(
                 read(dir.path(), file).as_ref(),
@@ -194,11 +189,7 @@ fn a_whole_pair_is_taken_over_however_it_is_laid_out() {
             rustix::fs::chmod(dir.path().join(file), 0o600.into()).unwrap();
         }
         lay_out(dir.path());
-        assert_eq!(
-            open(dir.path()).1.current.unwrap().certificate,
-            not_yet_valid.certificate,
-            "{name}"
-        );
+        assert_eq!(open(dir.path()).1.unwrap(), not_yet_valid.certificate, "{name}");
         assert_eq!(read(dir.path(), CURRENT).as_ref(), Some(&not_yet_valid.certificate), "{name}");
         assert_at_rest(dir.path(), name);
     }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::common::eventually;
+use crate::harness::network::Cable;
 use crate::harness::relay::{Fault, Relay};
-use crate::harness::{Plane, SIGNED};
-use crate::{IP, SECOND_IP};
+use crate::harness::{Plane, REQUESTS, SIGNED, embedded, kubeconfig, request_object};
+use crate::{ERRORS, IP, SECOND_IP};
 
 const CREATE: &str = "POST /apis/certificates.k8s.io";
 const WATCH_REQUEST: &str = "certificatesigningrequests?&watch=true";
@@ -48,20 +51,86 @@ fn a_broken_call_leads_to_no_second_request() {
 
 #[test]
 fn a_silent_watch_is_noticed() {
-    let node = SIGNED.node("silent", &[IP]);
-    let relay = Relay::start(&node);
-    let run = node.run("--node-name silent");
-    eventually("both watches", || {
-        [WATCH_NODE, WATCH_REQUEST].iter().all(|it| !relay.calls(it).is_empty()).then_some(())
+    let case = |name: &str, has_http2: bool| {
+        let node = SIGNED.node(name, &[IP]);
+        let silence: Box<dyn Fn()> = if has_http2 {
+            let cable = Cable::to(&SIGNED);
+            let server = format!("https://{}", cable.address);
+            let config = kubeconfig(&server, &SIGNED.ca.pem, embedded(&node.credentials));
+            std::fs::write(node.dir().join("kubelet.conf"), config).unwrap();
+            Box::new(move || cable.silence())
+        } else {
+            let relay = Relay::start(&node);
+            Box::new(move || relay.silence())
+        };
+        let run = node.run(&format!("--node-name {name}"));
+        let watches = || {
+            let calls = SIGNED.calls(&format!("system:node:{name}"));
+            calls.iter().filter(|call| call["verb"] == "watch").count()
+        };
+        eventually("both watches", || (watches() == 2).then_some(()));
+        run.reaches("AwaitingApproval");
+        silence();
+        node.approve_next();
+        node.set_addresses(&[IP, SECOND_IP]);
+        // The watches were asked to last at least five minutes, and the test gives up after two.
+        node.approve_next();
+        assert!(node.stores(SECOND_IP).covers(IP), "{name}");
+        assert_eq!(node.requests().len(), 2, "{name}");
+        assert_eq!(run.log().contains("cannot reach"), has_http2, "{name}: {}", run.log());
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| case("silent-http-2", true));
+        scope.spawn(|| case("silent-http-1", false));
     });
-    run.reaches("AwaitingApproval");
-    relay.silence();
-    node.approve_next();
-    node.set_addresses(&[IP, SECOND_IP]);
-    run.logs("the watch has gone silent");
-    node.approve_next();
-    assert!(node.stores(SECOND_IP).covers(IP));
-    assert_eq!(node.requests().len(), 2);
+}
+
+#[test]
+fn an_api_server_that_is_slow_to_answer_is_waited_for() {
+    let plane = Plane::start().with_signer();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let rule = json!({
+        "apiGroups": ["certificates.k8s.io"],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["certificatesigningrequests"],
+    });
+    let webhook = json!({
+        "name": "dead.example.com",
+        "clientConfig": { "url": format!("https://{}", silent.local_addr().unwrap()) },
+        "rules": [rule],
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    });
+    // Each kind waits 10 s for its webhook.
+    for kind in ["mutating", "validating"] {
+        let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations");
+        plane.must(
+            "POST",
+            &path,
+            &json!({ "metadata": { "name": "dead" }, "webhooks": [webhook] }),
+        );
+    }
+    let node = plane.node("node-a", &[IP]);
+    silent.set_nonblocking(true).unwrap();
+    std::thread::scope(|scope| {
+        eventually("the webhook to take effect", || {
+            scope.spawn(|| {
+                plane.call(
+                    "POST",
+                    &format!("{REQUESTS}?dryRun=All"),
+                    &request_object("a", "trial", &[IP]),
+                )
+            });
+            silent.accept().ok()
+        });
+        let run = node.run("");
+        node.approve_next();
+        run.reaches("Ready");
+        assert_eq!(plane.certificate_calls("system:node:node-a"), ["create", "watch"]);
+        assert_eq!(run.metric(ERRORS), Some(0.0));
+    });
 }
 
 #[test]

@@ -1,22 +1,19 @@
 //! Kubeconfigs as people write them, and credentials that are wrong or that change.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
 
 use crate::common::eventually;
-use crate::common::pki::{Ca, HOUR, node_subject, subject, valid};
+use crate::common::pki::{Ca, DAY, HOUR, node_subject, subject, valid};
 use crate::common::process::{BINARY, Process, command};
-use crate::harness::{RUNTIME, SIGNED, TestNode, base64, embedded, text};
+use crate::harness::{REQUESTS, SIGNED, TestNode, base64, embedded, text};
 use crate::{IP, SECOND_IP};
 
 /// As kubeadm writes it, with the files beside it.
-fn by_files(user: &str) -> String {
+pub fn by_files(user: &str) -> String {
     format!(
         "apiVersion: v1\nkind: Config\npreferences: {{}}\ncurrent-context: default\n\
          clusters:\n- name: c\n  cluster:\n    server: {}\n    certificate-authority: ca.crt\n\
@@ -26,9 +23,9 @@ fn by_files(user: &str) -> String {
     )
 }
 
-const ONE_FILE: &str = "client-certificate: client.pem\n    client-key: ./client.pem";
+pub const ONE_FILE: &str = "client-certificate: client.pem\n    client-key: ./client.pem";
 
-fn write(node: &TestNode<'_>, files: &[(&str, &str)]) {
+pub fn write(node: &TestNode<'_>, files: &[(&str, &str)]) {
     for (name, content) in files {
         let path = node.dir().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -38,7 +35,7 @@ fn write(node: &TestNode<'_>, files: &[(&str, &str)]) {
 }
 
 /// A token for a new ServiceAccount that has this ClusterRole.
-fn token(account: &str, role: &str) -> String {
+pub fn token(account: &str, role: &str) -> String {
     SIGNED.kubectl(&format!("create serviceaccount {account}"));
     SIGNED.kubectl(&format!(
         "create clusterrolebinding {account} --clusterrole {role} \
@@ -207,63 +204,33 @@ fn a_replaced_token_is_used_without_a_restart() {
     assert!(run.reaches("Forbidden").1.contains("replaced-again"));
 }
 
-/// A proxy that takes HTTP CONNECT or SOCKS5, and leads to the API server whatever it is asked for.
-fn proxy() -> SocketAddr {
-    let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let (address, port) = (listener.local_addr().unwrap(), SIGNED.port);
-    RUNTIME.spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                let mut heard = [0; 1024];
-                if client.read(&mut heard).await? > 0 && heard[0] == 5 {
-                    client.write_all(&[5, 0]).await?;
-                    _ = client.read(&mut heard).await?;
-                    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
-                } else {
-                    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-                }
-                let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
-                tokio::io::copy_bidirectional(&mut client, &mut server).await
-            });
-        }
-    });
-    address
-}
-
 #[test]
-fn proxies_impersonation_and_an_unverified_server_work() {
-    let node = SIGNED.node("routes", &["routes"]);
-    let (proxy, admin) = (proxy(), fs::read_to_string(SIGNED.dir().join("admin.pem")).unwrap());
-    // Nothing listens at this address, so only the proxy gets there.
-    let behind = |setting: &str| {
-        let server = format!("https://192.0.2.99:1\n    tls-server-name: 127.0.0.1\n    {setting}");
-        by_files(ONE_FILE).replace(&SIGNED.url(), &server)
-    };
-    let unverified = by_files(ONE_FILE)
-        .replace("certificate-authority: ca.crt", "insecure-skip-tls-verify: true");
-    for (name, config, variable, reason) in [
-        ("an HTTP proxy", behind(&format!("proxy-url: http://{proxy}")), "UNUSED", "WaitingForIP"),
-        (
-            "a SOCKS5 proxy",
-            behind(&format!("proxy-url: socks5://{proxy}")),
-            "UNUSED",
-            "WaitingForIP",
-        ),
-        ("the environment's proxy", behind(""), "HTTPS_PROXY", "WaitingForIP"),
-        ("no proxy", behind(""), "UNUSED", "ApiUnreachable"),
-        ("an unverified server", unverified, "UNUSED", "WaitingForIP"),
-        (
-            "acting as another",
-            by_files(&format!("{ONE_FILE}\n    as: nobody")),
-            "UNUSED",
-            "Forbidden",
-        ),
-    ] {
-        write(&node, &[("conf", &config), ("ca.crt", &SIGNED.ca.pem), ("client.pem", &admin)]);
-        let words = "run --kubeconfig conf --cert-dir pki --node-name routes".split(' ');
-        let run = Process::spawn(
-            command(BINARY, node.dir()).args(words).env(variable, format!("http://{proxy}")),
-        );
-        assert!(run.logs(" reason=").ends_with(reason), "{name}: {}", run.log());
-    }
+fn an_expired_client_certificate_is_named_with_a_cure_that_works() {
+    let node = SIGNED.node("lapsed", &[IP]);
+    let mut lapsed = node_subject("lapsed");
+    let end = SystemTime::now() - DAY;
+    valid(&mut lapsed, end - DAY, DAY);
+    SIGNED.write_kubeconfig(node.dir(), "kubelet.conf", embedded(&SIGNED.ca.issue(lapsed)));
+    let run = node.run("");
+    let (_, body) = run.reaches("Forbidden");
+    let date = humantime::format_rfc3339_seconds(end);
+    assert!(
+        body.contains(&format!("expired at {date}")) && body.contains("--bootstrap-kubeconfig"),
+        "{body}"
+    );
+    run.logs("cannot post Events on the Node");
+
+    let token = json!({ "token": token("lapsed", "system:node-bootstrapper") });
+    let bootstrap = SIGNED.write_kubeconfig(node.dir(), "bootstrap.conf", token);
+    let kubelet = node.kubelet_command(json!({ "rotateCertificates": true }));
+    let _kubelet =
+        node.start_init(&format!("{kubelet} --bootstrap-kubeconfig {}", bootstrap.display()));
+    let is_its_request =
+        |it: &serde_json::Value| text(&it["spec"]["username"]).ends_with("default:lapsed");
+    SIGNED.approve(&eventually("the kubelet's request", || {
+        SIGNED.list(REQUESTS).into_iter().find(is_its_request)
+    }));
+    node.approve_next();
+    run.reaches("Ready");
+    assert_eq!(run.log().matches("cannot post Events").count(), 1);
 }

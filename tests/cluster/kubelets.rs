@@ -6,10 +6,18 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::common::pki::subject;
-use crate::common::process::BINARY;
+use crate::common::process::{BINARY, Signal};
 use crate::common::{CURRENT, eventually, stored, tls};
 use crate::harness::{REQUESTS, SIGNED, TestNode, embedded, spawn, text};
 use crate::{IP, ROTATIONS, SECOND_IP};
+
+const RUNS: &str = "kubelet_certs_on_change_runs_total{result=\"success\"}";
+
+/// The port in the kubelet's configuration.
+fn port_of(node: &TestNode<'_>) -> Value {
+    let config = fs::read(node.dir().join("kubelet.json")).unwrap();
+    serde_json::from_slice::<Value>(&config).unwrap()["port"].clone()
+}
 
 /// The API server's dial fails until each request is approved, and works after it.
 fn verifies_after_each_approval(node: &TestNode<'_>) {
@@ -72,9 +80,7 @@ fn beside_the_real_kubelet_from_its_first_boot() {
     let kubelet = node.kubelet_command(
         json!({ "tlsCertFile": file, "tlsPrivateKeyFile": file, "rotateCertificates": true }),
     );
-    let port = serde_json::from_slice::<Value>(&fs::read(node.dir().join("kubelet.json")).unwrap())
-        .unwrap()["port"]
-        .clone();
+    let port = port_of(&node);
     let init = node.start_init(&format!(
         "{BINARY} run --kubeconfig kubelet.conf --cert-dir pki --placeholder --metrics-addr 127.0.0.1:0 \
            --kubelet-addr 127.0.0.1:{port} --on-change '{BINARY} restart-kubelet' &
@@ -101,12 +107,52 @@ fn beside_the_real_kubelet_from_its_first_boot() {
 #[test]
 fn a_stale_kubelet_gets_the_command_again() {
     let node = SIGNED.node("stale", &[IP]);
-    let old = SIGNED.ca.issue(crate::common::pki::serving("stale", &[IP])).pem();
-    let kubelet = tls::listen("127.0.0.1", move || tls::fixed(Some(&old)));
-    let run = node.run(&format!("--kubelet-addr {kubelet} --on-change true"));
+    let earlier = node.run("--once");
     node.approve_next();
-    run.await_metric("kubelet_certs_on_change_runs_total{result=\"success\"}", 2.0);
+    earlier.succeed();
+    let old = fs::read_to_string(node.folder().join(CURRENT)).unwrap();
+    let kubelet = tls::listen("127.0.0.1", move || tls::fixed(Some(&old)));
+    let run =
+        node.run(&format!("--kubelet-addr {kubelet} --on-change true --on-change-min-interval 0s"));
+    run.reaches("Ready");
+    run.signal(Signal::USR1);
+    node.approve_next();
+    run.await_metric(RUNS, 2.0);
     assert_eq!(run.metric("kubelet_certs_kubelet_state{reason=\"StaleCertificate\"}"), Some(1.0));
+}
+
+#[test]
+fn a_kubelet_that_a_restart_would_not_help_is_left_alone() {
+    let case = |name: &str, bootstraps: bool, has_own: bool, runs: f64, says: &str| {
+        let node = SIGNED.node(name, &[IP]);
+        let _kubelet = node.start_kubelet(json!({ "serverTLSBootstrap": bootstraps }));
+        let theirs = bootstraps.then(|| node.new_request(&[]));
+        if has_own {
+            node.approve_next();
+            node.stores(IP);
+        }
+        let link = || fs::read_link(node.folder().join(CURRENT)).ok();
+        let (before, address) = (link(), format!("127.0.0.1:{}", port_of(&node)));
+        eventually("the kubelet to listen", || std::net::TcpStream::connect(&address).ok());
+        let flags = format!("--kubelet-addr {address} --on-change true");
+        let run = node.run(&flags);
+        if has_own {
+            run.logs(says);
+            run.await_metric("kubelet_certs_kubelet_state{reason=\"Ready\"}", 1.0);
+            assert_eq!((link(), node.requests().len()), (before, 1), "{name}");
+        } else {
+            SIGNED.approve(&node.new_request(&Vec::from_iter(&theirs)));
+            // It comes 30 s after the dial, and a repeat of the command would come after 15 s.
+            let explains = |event: &Value| text(&event["message"]).contains(says);
+            eventually(name, || SIGNED.events(name).into_iter().find(explains));
+        }
+        assert_eq!(run.metric(RUNS), Some(runs), "{name}");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| case("reads-another-file", false, false, 1.0, "Set tlsCertFile"));
+        scope.spawn(|| case("awaits-its-own", true, false, 0.0, "has serverTLSBootstrap"));
+        scope.spawn(|| case("has-its-own", true, true, 0.0, "has serverTLSBootstrap"));
+    });
 }
 
 #[test]
@@ -125,12 +171,12 @@ fn we_and_the_real_kubelet_take_over_each_others_folder() {
     // one.
     let run = node.run("");
     run.reaches("Ready");
-    run.signal(crate::common::process::Signal::STOP);
+    run.signal(Signal::STOP);
     node.set_addresses(&["shared", IP, SECOND_IP]);
     node.approve_next();
     let theirs = node.stores(SECOND_IP);
     assert!(fs::read_link(node.folder().join(CURRENT)).unwrap().is_absolute());
-    run.signal(crate::common::process::Signal::CONT);
+    run.signal(Signal::CONT);
     run.logs("serverTLSBootstrap: true");
     drop((run, kubelet));
 

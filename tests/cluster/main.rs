@@ -9,7 +9,10 @@ mod credentials;
 mod deploy;
 mod harness;
 mod host;
+mod kube_limits;
+mod kubectl;
 mod kubelets;
+mod new_cluster;
 mod released;
 mod rotation;
 

@@ -35,7 +35,9 @@ fn nothing_is_filed_until_there_is_an_ip_and_then_exactly_one_request() {
     )
     .succeed();
     assert_eq!(SIGNED.certificate_calls("system:node:first"), ["create", "watch"]);
-    assert_eq!((run.log().matches("WaitingForIP:").count(), run.metric(ERRORS)), (1, Some(0.0)));
+    let lines =
+        ["INFO WaitingForIP:", "WARN WaitingForIP:"].map(|line| run.log().matches(line).count());
+    assert_eq!((lines, run.metric(ERRORS)), ([1, 1], Some(0.0)), "the step, and later its cure");
 
     drop(run);
     node.run("--once").succeed();

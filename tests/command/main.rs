@@ -4,6 +4,7 @@
 mod common;
 mod documents;
 mod endpoint;
+mod process;
 mod sidecar;
 mod standalone;
 mod status;

@@ -49,6 +49,7 @@ fn sigusr1_renews_a_second_run_is_refused_and_sigterm_exits_zero() {
 
     run.signal(Signal::USR1);
     run.await_metric("kubelet_certificate_manager_server_rotation_seconds_count", 1.0);
+    eventually("the second line", || (run.log().matches("Ready: ").count() == 2).then_some(()));
     run.signal(Signal::TERM);
     let ended = run.finish();
     assert_eq!(ended.code, Some(0));

@@ -237,3 +237,50 @@ async fn a_folder_in_format_one_opens_whole() {
     node.signer.set_outage(None);
     assert_eq!(running.reaches(Reason::Denied).await.message(), "no");
 }
+
+#[tokio::test]
+async fn the_folder_is_free_as_soon_as_the_task_is_dropped() {
+    let node = Node::new(MemorySigner::automatic);
+    // Each round stops the task one poll later, and so in the middle of another piece of file work.
+    for polls in 0..200 {
+        let built = node.builder().build_standalone(node.addresses.subscribe());
+        let (manager, mut task) = built.unwrap_or_else(|error| panic!("round {polls}: {error}"));
+        manager.renew_now();
+        for _ in 0..polls % 20 {
+            let mut is_woken = false;
+            let poll_and_wait = std::future::poll_fn(|context| {
+                if std::mem::replace(&mut is_woken, true) {
+                    return std::task::Poll::Ready(());
+                }
+                std::pin::Pin::new(&mut task).poll(context)
+            });
+            manager.renew_now();
+            poll_and_wait.await;
+        }
+        let _ = futures_util::FutureExt::now_or_never(task);
+    }
+    assert!(stored(&node.folder()).unwrap().covers(IP));
+}
+
+#[test]
+fn an_error_keeps_its_source() {
+    let node = Node::new(MemorySigner::manual);
+    std::fs::write(node.scratch.path().join("file"), "").unwrap();
+    for (name, builder, expected) in [
+        (
+            "a missing bundle",
+            node.builder().signer_ca("/nonexistent"),
+            std::io::ErrorKind::NotFound,
+        ),
+        (
+            "a folder below a file",
+            node.builder().cert_dir(node.scratch.path().join("file/pki")),
+            std::io::ErrorKind::NotADirectory,
+        ),
+    ] {
+        let error = builder.build(node.signer.clone(), node.addresses.subscribe()).unwrap_err();
+        let source =
+            std::error::Error::source(&error).and_then(|it| it.downcast_ref::<std::io::Error>());
+        assert_eq!(source.map(std::io::Error::kind), Some(expected), "{name}");
+    }
+}

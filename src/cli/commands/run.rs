@@ -8,23 +8,23 @@ use clap::{ArgGroup, Args};
 use prometheus::Registry;
 use tokio::signal::unix::SignalKind;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use crate::cli::flags::{self, GateFlags};
 use crate::cli::sidecar::systemd;
 use crate::cli::sidecar::{self, KubeletCondition, Sidecar, SidecarSettings};
-use crate::cli::{http, listen, output};
-use crate::cluster::Source;
+use crate::cli::{http, output, signals};
+use crate::cluster::{Api, Source};
 use crate::manager::Built;
 use crate::node::{self, AddressSettings, Host, NodeIps};
 use crate::store::{Access, names};
-use crate::{
-    Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, clock, crypto, text,
-};
+use crate::{Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, clock, text};
 
 /// Get this node's serving certificate, and keep it renewed
 ///
 /// It follows the Node's addresses, waits until there is an IP, asks certificates.k8s.io, and
-/// stores the answer as kubelet-server-current.pem. SIGUSR1 renews now.
+/// stores the answer as kubelet-server-current.pem. SIGUSR1 renews now, and so does each new
+/// value of the Node's kubelet-certs/renew annotation.
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("self_addressed").args(["standalone", "placeholder"])))]
 pub(crate) struct Run {
@@ -101,6 +101,7 @@ pub(crate) struct Run {
     key_group: Option<u32>,
 }
 
+const FOR_EVER: Duration = Duration::from_secs(i32::MAX as u64);
 const SIDECAR: &str = "Beside a stock kubelet";
 const EXAMPLES: &str = "\
 Examples:
@@ -115,22 +116,23 @@ Examples:
 impl Run {
     /// A wrong call that no single flag shows.
     pub(crate) fn objection(&self) -> Option<&'static str> {
-        let (shortest, objection) = match self.standalone {
-            true => (Duration::from_secs(1), "--lifetime is under 1s; give at least that"),
-            false => (
-                Duration::from_mins(10),
-                "--lifetime is under the API server's floor of 10m; give at least that",
-            ),
-        };
-        self.lifetime.filter(|lifetime| *lifetime < shortest).map(|_| objection)
+        let lifetime = self.lifetime?;
+        if self.standalone {
+            (lifetime < Duration::from_secs(1))
+                .then_some("--lifetime is under 1s; give at least that")
+        } else {
+            (lifetime < Duration::from_mins(10))
+                .then_some("--lifetime is under the API server's floor of 10m; give at least that")
+        }
     }
 
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        let mut renewals = listen(SignalKind::user_defined1())?;
+        let mut renewals = signals::listen(SignalKind::user_defined1())?;
         let listener = http::bind(self.metrics_addr.as_ref()).await?;
         let registry = Registry::new();
-        let Built { manager, task, folder } = self.build(&Metrics::register(&registry)?)?;
+        let (Built { manager, task, folder }, api) = self.build(&Metrics::register(&registry)?)?;
         let settings = SidecarSettings {
+            api,
             command: self.on_change.clone(),
             command_timeout: self.on_change_timeout,
             min_interval: self.on_change_min_interval,
@@ -144,12 +146,9 @@ impl Run {
         http::serve(listener, registry, move || readiness(&watched.status(), &kubelet));
 
         let work = async {
-            match self.once {
-                true => self.finish(&manager, sidecar).await,
-                false => sidecar.run().await,
-            }
+            if self.once { self.finish(&manager, sidecar).await } else { sidecar.run().await }
         };
-        let signals = async {
+        let renew_on_signal = async {
             while renewals.recv().await.is_some() {
                 tracing::info!("renewing on SIGUSR1");
                 manager.renew_now();
@@ -157,20 +156,18 @@ impl Run {
         };
         let notify = async {
             // The kubelet exits unless the file exists.
-            let file = self.cert_dir.join(names::CURRENT);
-            let exists = |it: &Status| it.is_on_disk && file.exists();
-            if manager.wait_for(exists).await.is_ok() {
+            if manager.wait_for(|status| status.is_on_disk).await.is_ok() {
                 systemd::notify_ready();
             }
         };
         tokio::select! {
             biased;
-            _ = async { tokio::join!(biased; task, signals, notify) } => Ok(ExitCode::FAILURE),
+            _ = async { tokio::join!(biased; task, renew_on_signal, notify) } => Ok(ExitCode::FAILURE),
             done = work => done.map(|()| ExitCode::SUCCESS),
         }
     }
 
-    fn build(&self, metrics: &Metrics) -> Result<Built, Error> {
+    fn build(&self, metrics: &Metrics) -> Result<(Built, Option<Api>), Error> {
         let node_ips = self.node_ip.clone().unwrap_or_default();
         if self.standalone {
             let name = self.node_name.as_deref();
@@ -185,18 +182,12 @@ impl Run {
                 .node_name(&host)
                 .map_err(|error| error.about("set --node-name, as the host name will not do"))?;
             let (_, addresses) = watch::channel(settings.addresses_or_loopback(&host)?);
-            return self.builder(Some(name), metrics)?.open()?.standalone(addresses);
+            return Ok((self.builder(Some(name), metrics)?.standalone(addresses)?, None));
         }
         let source = flags::kubeconfig(self.kubeconfig.clone(), None);
         let source = source.unwrap_or_else(|| Source::file("/etc/kubernetes/kubelet.conf".into()));
-        let mut opened =
-            self.builder(self.node_name.clone(), metrics)?.open_for_cluster(&source)?;
-        if self.placeholder {
-            let named = || Some(source.load(&crypto::provider()).ok()?.node_name()?.to_owned());
-            let name = self.node_name.clone().or_else(named);
-            sidecar::ensure_placeholder(&mut opened, name.as_deref(), &node_ips)?;
-        }
-        Ok(opened.for_cluster(source))
+        let (built, api) = self.builder(self.node_name.clone(), metrics)?.for_cluster(source)?;
+        Ok((built, Some(api)))
     }
 
     fn builder(&self, node_name: Option<String>, metrics: &Metrics) -> Result<Builder, Error> {
@@ -212,33 +203,45 @@ impl Run {
         if let Some(path) = &self.signer_ca {
             builder = builder.signer_ca(path);
         }
-        builder.split_files =
-            self.split_files.then(|| self.key_group.map_or(Access::Owner, Access::Group));
+        if self.split_files {
+            let for_group = |group| Access { mode: 0o640, group: Some(group) };
+            builder.sidecar.split_files = Some(self.key_group.map_or(Access::OWNER, for_group));
+        }
+        if self.placeholder {
+            let node_ips = self.node_ip.clone().unwrap_or_default();
+            builder.sidecar.make_placeholder =
+                Some(Box::new(move |name| sidecar::make_placeholder(name, &node_ips)));
+        }
+        // A placeholder is only of use to a kubelet that reads our file, and so renews nothing.
+        builder.sidecar.is_beside_kubelet = self.kubelet_addr.is_some() && !self.placeholder;
         Ok(builder)
     }
 
     /// `--once`.
     async fn finish(&self, manager: &Manager, sidecar: Sidecar) -> Result<(), Error> {
-        let is_done = |it: &Status| it.is_fresh && it.is_on_disk;
-        let done = manager.wait_for(|it| is_done(it) && it.has_read_node);
-        let status = match tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), done).await {
+        let deadline = Instant::now() + self.timeout.unwrap_or(FOR_EVER);
+        let timed_out = |why: &str| Error::new(ErrorKind::Io, format!("timed out: {why}"));
+        let is_stored = |status: &Status| status.is_fresh && status.is_on_disk;
+        let is_done = |status: &Status| is_stored(status) && status.has_read_node;
+        let status = match timeout_at(deadline, manager.wait_for(is_done)).await {
             Ok(status) => status?,
-            Err(_) => match manager.status() {
-                status if is_done(&status) && status.reason() == Reason::ApiUnreachable => {
-                    tracing::warn!(
-                        "the certificate is not due, but the Node's addresses could not be checked"
-                    );
-                    status
+            Err(_) => {
+                let status = manager.status();
+                let is_unheard = matches!(status.reason(), Reason::ApiUnreachable | Reason::Ready);
+                if !(is_stored(&status) && is_unheard) {
+                    return Err(timed_out(&status.with_advice()));
                 }
-                status => {
-                    return Err(Error::new(
-                        ErrorKind::Io,
-                        format!("timed out: {}", status.with_advice()),
-                    ));
-                }
-            },
+                tracing::warn!(
+                    "the certificate is not due, but the Node's addresses could not be checked"
+                );
+                status
+            }
         };
-        sidecar.finish(&status).await?;
+        if sidecar.owes_handover(&status) {
+            let why = "the certificate is stored, but the --on-change command has not finished; \
+                raise --timeout";
+            timeout_at(deadline, sidecar.finish(&status)).await.map_err(|_| timed_out(why))??;
+        }
 
         let path = |name| text::printable(&self.cert_dir.join(name).to_string_lossy());
         let when = |time| text::moment(time, SystemTime::now());
@@ -261,10 +264,10 @@ fn readiness(status: &Status, kubelet: &KubeletCondition) -> (bool, String) {
     let lines = [
         is_troubled.then(|| "Ready: a valid certificate is stored".to_owned()),
         Some(status.to_string()),
-        status.request.as_ref().map(|request| {
+        status.request_since.map(|since| {
             format!(
                 "The request's age is {}.",
-                text::span(clock::between(request.since, SystemTime::now()))
+                text::span(clock::between(since, SystemTime::now()))
             )
         }),
         status.approve_command(),

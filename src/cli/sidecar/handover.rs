@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::kubelet::KubeletState;
 use crate::backoff::doubling;
 use crate::clock::Now;
 use crate::{Certificate, Name};
@@ -14,6 +15,8 @@ use crate::{Certificate, Name};
 pub(super) struct Handover {
     /// The certificate that the kubelet was last given.
     handed: Option<Certificate>,
+    /// What the last dial found.
+    kubelet: KubeletState,
     interval: Duration,
     /// When the changes gathered so far are handed over.
     gathered_until: Option<Duration>,
@@ -38,6 +41,7 @@ impl Handover {
         Self {
             gathered_until: (stored != handed.as_ref()).then_some(now.mono),
             handed,
+            kubelet: KubeletState::Unknown,
             interval,
             failures: 0,
             retry_at: now.mono,
@@ -53,22 +57,46 @@ impl Handover {
         now: Now,
         stored: &Certificate,
         first_ip: Option<IpAddr>,
-        is_stale: bool,
     ) -> Option<Duration> {
+        if self.is_pointless() {
+            return None;
+        }
         if self.has(stored) {
             let wait = doubling(FIRST_REPEAT, Duration::MAX, self.repeats + 1);
+            let is_stale = self.kubelet == KubeletState::Stale;
             return (is_stale && !self.has_given_up()).then_some(self.last_run + wait);
         }
-        let gathered = now.mono + self.interval.mul_f64(1.0 + self.rng.f64() / 5.0);
+        let gathered = now.mono + self.interval.mul_f64(1.0 + MOST_JITTER * self.rng.f64());
         let gathered = *self.gathered_until.get_or_insert(gathered);
-        let urgent = self.handed.as_ref().is_none_or(|handed| {
+        let is_urgent = self.handed.as_ref().is_none_or(|handed| {
             let names = |it: &Certificate, ip| it.names().contains(&Name::Ip(ip));
-            // The placeholder, the standalone CA and another cluster are all other issuers.
+            // The placeholder, the standalone CA and a former cluster are all other issuers.
             handed.issuer_id() != stored.issuer_id()
                 || handed.not_after() < now.wall + 2 * self.interval
                 || first_ip.is_some_and(|ip| names(stored, ip) && !names(handed, ip))
         });
-        Some(self.retry_at.max(if urgent { now.mono } else { gathered }))
+        Some(self.retry_at.max(if is_urgent { now.mono } else { gathered }))
+    }
+
+    pub(super) fn handed(&self) -> Option<&Certificate> {
+        self.handed.as_ref()
+    }
+
+    pub(super) fn dialled(&mut self, found: KubeletState) {
+        // A kubelet that gets its own answer looks stale, until its pair is seen in the folder.
+        let has_own_answer =
+            self.kubelet == KubeletState::RequestsItsOwn && found == KubeletState::Stale;
+        if !has_own_answer {
+            self.kubelet = found;
+        }
+    }
+
+    /// Whether the kubelet has shown that a restart would not make it serve our file. One that
+    /// serves another file gets one restart, as its configuration may have changed since its start.
+    pub(super) fn is_pointless(&self) -> bool {
+        let has_had_its_restart = self.handed.as_ref().is_some_and(|it| !it.is_placeholder());
+        self.kubelet == KubeletState::RequestsItsOwn
+            || (self.kubelet == KubeletState::IgnoresFile && has_had_its_restart)
     }
 
     pub(super) fn has(&self, stored: &Certificate) -> bool {
@@ -95,12 +123,17 @@ impl Handover {
     /// The kubelet has `stored`, whoever restarted it.
     pub(super) fn handed_over(&mut self, stored: &Certificate) {
         if !self.has(stored) {
-            (self.handed, self.gathered_until) = (Some(stored.clone()), None);
-            (self.failures, self.retry_at, self.repeats) = (0, Duration::ZERO, 0);
+            self.handed = Some(stored.clone());
+            self.gathered_until = None;
+            self.failures = 0;
+            self.retry_at = Duration::ZERO;
+            self.repeats = 0;
         }
     }
 }
 
+/// Up to this share is added to the interval, so that a fleet does not restart in step.
+const MOST_JITTER: f64 = 0.2;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_mins(5);
 const FIRST_REPEAT: Duration = Duration::from_secs(15);
@@ -110,6 +143,7 @@ const MOST_REPEATS: u32 = 5;
 mod tests {
     use std::time::SystemTime;
 
+    use super::KubeletState::{IgnoresFile, RequestsItsOwn, Stale, Unknown};
     use super::*;
     use crate::certificate::samples::{ips, issue};
 
@@ -142,7 +176,7 @@ mod tests {
             ("a routine renewal", Some(certificate(&[1, 2], DAY)), 1, false),
         ] {
             let first_ip = Some([192, 0, 2, first_ip].into());
-            let due = started(handed).due(at(10), &certificate(&[1, 2], DAY), first_ip, false);
+            let due = started(handed).due(at(10), &certificate(&[1, 2], DAY), first_ip);
             let wait = due.unwrap() - at(10).mono;
             let expected = if at_once { 0..=0 } else { 300..=360 };
             assert!(expected.contains(&wait.as_secs()), "{name}: {wait:?}");
@@ -155,7 +189,7 @@ mod tests {
         let mut runs = Vec::new();
         for second in (10..3600).step_by(10) {
             let stored = certificate(&[1, 2], DAY);
-            if handover.due(at(second), &stored, None, false).unwrap() <= at(second).mono {
+            if handover.due(at(second), &stored, None).unwrap() <= at(second).mono {
                 handover.ran(at(second), &stored, true);
                 runs.push(second);
             }
@@ -166,21 +200,30 @@ mod tests {
     }
 
     #[test]
-    fn repeats_back_off() {
+    fn the_command_is_repeated_only_while_that_can_help() {
         let (old, new) = (certificate(&[1], DAY), certificate(&[1], DAY));
-        for (name, handed, is_stale, succeeds, expected) in [
-            ("nothing changed", &new, false, true, &[][..]),
-            ("interrupted by a kill", &old, false, true, &[0]),
-            ("the command fails", &old, false, false, &[0, 2, 6, 14, 30, 62, 126, 254, 510, 810]),
-            ("the kubelet stays stale", &new, true, true, &[15, 45, 105, 225, 465]),
+        for (name, handed, kubelet, succeeds, expected) in [
+            ("nothing changed", Some(&new), Unknown, true, &[][..]),
+            ("interrupted by a kill", Some(&old), Unknown, true, &[0]),
+            (
+                "the command fails",
+                Some(&old),
+                Unknown,
+                false,
+                &[0, 2, 6, 14, 30, 62, 126, 254, 510, 810],
+            ),
+            ("the kubelet stays stale", Some(&new), Stale, true, &[15, 45, 105, 225, 465]),
+            ("it does not read our file", None, IgnoresFile, true, &[0]),
+            ("the same, after a boot", Some(&new), IgnoresFile, true, &[]),
+            ("the same, at the next renewal", Some(&old), IgnoresFile, true, &[]),
+            ("it has serverTLSBootstrap", None, RequestsItsOwn, true, &[]),
         ] {
             let rng = fastrand::Rng::with_seed(1);
-            let mut handover =
-                Handover::new(Some(handed.clone()), Some(&new), INTERVAL, at(0), rng);
+            let mut handover = Handover::new(handed.cloned(), Some(&new), INTERVAL, at(0), rng);
+            handover.dialled(kubelet);
             let runs = (0..1000).filter(|second| {
                 let now = at(*second);
-                let is_due =
-                    handover.due(now, &new, None, is_stale).is_some_and(|due| due <= now.mono);
+                let is_due = handover.due(now, &new, None).is_some_and(|due| due <= now.mono);
                 is_due.then(|| handover.ran(now, &new, succeeds)).is_some()
             });
             assert_eq!(runs.collect::<Vec<_>>(), expected, "{name}");

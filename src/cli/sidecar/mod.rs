@@ -2,6 +2,7 @@
 
 mod command;
 mod handover;
+mod kubelet;
 mod metrics;
 mod restart;
 mod runner;
@@ -13,21 +14,12 @@ pub(crate) use command::Command;
 pub(crate) use restart::restart_kubelet;
 pub(crate) use runner::{KubeletCondition, Sidecar, SidecarSettings};
 
-use crate::manager::Opened;
+use crate::certificate::Pair;
 use crate::node::{AddressType, Host, NodeAddress, NodeIps, is_global_unicast};
 use crate::{Error, Template, signer, text};
 
-/// Has the manager store a self-signed pair for the host's addresses, unless there is a whole pair
-/// that is not known to be another node's.
-pub(crate) fn ensure_placeholder(
-    opened: &mut Opened,
-    node_name: Option<&str>,
-    node_ips: &NodeIps,
-) -> Result<(), Error> {
-    let has_pair = opened.stored.as_ref().is_some_and(|it| it.certificate.is_usable_by(node_name));
-    let (Some(folder), false) = (&mut opened.folder, has_pair) else {
-        return Ok(());
-    };
+/// A self-signed pair for the host's addresses.
+pub(crate) fn make_placeholder(node_name: Option<&str>, node_ips: &NodeIps) -> Result<Pair, Error> {
     // The kubelet is waiting, and at boot DNS may not answer yet.
     let host = Host::without_dns()?;
     let own = host.interfaces.iter().map(|entry| entry.ip).filter(|ip| is_global_unicast(*ip));
@@ -40,11 +32,8 @@ pub(crate) fn ensure_placeholder(
     let addresses = addresses.chain([NodeAddress::new(AddressType::Hostname, name)]);
     let template = Template::new(&addresses.collect::<Vec<_>>());
 
-    let pair = signer::placeholder(template.names(), SystemTime::now())?;
-    folder.hold(pair.clone());
     tracing::info!("storing a self-signed placeholder for {}", text::list(template.names()));
-    opened.stored = Some(pair);
-    Ok(())
+    signer::placeholder(template.names(), SystemTime::now())
 }
 
 /// kube-proxy in IPVS mode puts every Service's IP on an interface.

@@ -8,20 +8,24 @@ use tokio::sync::watch;
 
 use super::Command;
 use super::handover::Handover;
+use super::kubelet::{self, KubeletState};
 use super::metrics::SidecarMetrics;
 use crate::backoff::doubling;
-use crate::cli::probe::{Probed, Prober};
+use crate::cli::probe::Prober;
 use crate::clock::{Clock, WAKE_UP};
-use crate::condition::Condition;
+use crate::cluster::{Api, ClusterEvent};
+use crate::condition::{Condition, ConditionLog};
 use crate::manager::SharedFolder;
 use crate::store::{KeptFile, names};
-use crate::{Certificate, Error, ErrorKind, Manager, Reason, Status, crypto, files, metrics, text};
+use crate::{Certificate, Error, ErrorKind, Manager, Reason, Status, crypto, files, metrics};
 
 pub(crate) struct SidecarSettings {
     pub(crate) command: Option<Command>,
     pub(crate) command_timeout: Duration,
     pub(crate) min_interval: Duration,
     pub(crate) kubelet: Option<(String, u16)>,
+    /// For Events on the Node.
+    pub(crate) api: Option<Api>,
 }
 
 /// What the last dial of the kubelet found.
@@ -40,6 +44,9 @@ pub(crate) struct Sidecar {
     certificate_file: PathBuf,
     handover: Handover,
     kubelet: watch::Sender<Option<Condition>>,
+    log: ConditionLog,
+    /// When to post the Event again, while the kubelet's trouble lasts.
+    next_event: Option<Duration>,
     metrics: SidecarMetrics,
     clock: Clock,
 }
@@ -54,8 +61,10 @@ impl Sidecar {
         registry: &Registry,
     ) -> Result<Self, Error> {
         let stored = manager.certificate();
-        let handed = match files::read(&cert_dir.join(names::HANDED_OVER)) {
-            Ok(record) => Certificate::from_pem(&record).ok(),
+        let record = cert_dir.join(HANDED_OVER);
+        let handed = match files::off_runtime(move || files::read(&record)).await {
+            // With none of ours in the folder, the kubelet did not start with the recorded one.
+            Ok(record) => Certificate::from_pem(&record).ok().filter(|_| stored.is_some()),
             // With no record, the kubelet is taken to have started with what is stored.
             Err(_) => stored.clone(),
         };
@@ -65,6 +74,8 @@ impl Sidecar {
             handover: Handover::new(handed.clone(), stored.as_ref(), interval, clock.now(), rng),
             certificate_file: std::path::absolute(&file).unwrap_or(file),
             kubelet: watch::Sender::new(None),
+            log: ConditionLog::default(),
+            next_event: None,
             metrics: SidecarMetrics::register(registry).map_err(metrics::already_registered)?,
             settings,
             manager,
@@ -81,35 +92,36 @@ impl Sidecar {
 
     /// It ends only if the manager does.
     pub(crate) async fn run(mut self) -> Result<(), Error> {
-        let (mut next_dial, mut dials) = (Duration::ZERO, 0);
+        let mut dials = DialSchedule::default();
         let mut status = self.manager.status();
         loop {
+            // The kubelet starts with a placeholder, and has the pair that it stored itself.
+            if let Some(stored) =
+                status.certificate().filter(|it| it.is_placeholder() || status.is_adopted)
+            {
+                self.note_handed(stored).await;
+            }
             let now = self.clock.now().mono;
             // A kubelet that has caught up by itself is not restarted.
-            if now >= next_dial || self.due(&status).is_some_and(|due| due <= now) {
+            if now >= dials.next || self.due(&status).is_some_and(|due| due <= now) {
                 self.dial(&status).await;
-                dials = u32::saturating_add(dials, 1);
-                next_dial =
-                    self.clock.now().mono + doubling(Duration::from_secs(1), WAKE_UP, dials);
+                dials.dialled(self.clock.now().mono);
             }
-            let mut wake = self.due(&status);
-            if wake.is_some_and(|due| due <= self.clock.now().mono) {
+            let due = self.due(&status);
+            if due.is_some_and(|due| due <= self.clock.now().mono) {
                 // A failure is logged and counted, and the handover schedules the retry.
                 let _ = self.hand_over(&status).await;
-                (next_dial, dials) = (self.clock.now().mono + Duration::from_secs(1), 0);
+                dials = DialSchedule::default();
+                dials.dialled(self.clock.now().mono);
                 continue;
             }
-            if self.settings.kubelet.is_some() {
-                wake = Some(wake.map_or(next_dial, |due| due.min(next_dial)));
-            }
+            let next_dial = self.settings.kubelet.as_ref().map(|_| dials.next);
+            let wake = due.into_iter().chain(next_dial).min();
             tokio::select! {
                 changed = self.manager.changed() => {
                     let latest = changed?;
                     if latest.certificate != status.certificate {
-                        (next_dial, dials) = (Duration::ZERO, 0);
-                    }
-                    if let Some(adopted) = latest.certificate().filter(|_| latest.is_adopted) {
-                        self.note_handed(adopted).await;
+                        dials = DialSchedule::default();
                     }
                     status = latest;
                 }
@@ -122,17 +134,20 @@ impl Sidecar {
     pub(crate) async fn finish(mut self, status: &Status) -> Result<(), Error> {
         self.dial(status).await;
         // Repeats for a stale kubelet are not counted across runs, so here there are none.
-        match deliverable(status).is_some_and(|stored| !self.handover.has(stored)) {
-            true => self.hand_over(status).await,
-            false => Ok(()),
+        if self.owes_handover(status) {
+            self.hand_over(status).await?;
         }
+        Ok(())
+    }
+
+    pub(crate) fn owes_handover(&self, status: &Status) -> bool {
+        let is_new = deliverable(status).is_some_and(|stored| !self.handover.has(stored));
+        self.settings.command.is_some() && is_new && !self.handover.is_pointless()
     }
 
     fn due(&mut self, status: &Status) -> Option<Duration> {
         self.settings.command.as_ref()?;
-        let found = self.kubelet.borrow().as_ref().map(|found| found.reason);
-        let is_stale = found == Some(Reason::StaleCertificate);
-        self.handover.due(self.clock.now(), deliverable(status)?, status.first_ip, is_stale)
+        self.handover.due(self.clock.now(), deliverable(status)?, status.first_ip)
     }
 
     async fn hand_over(&mut self, status: &Status) -> Result<(), Error> {
@@ -142,6 +157,8 @@ impl Sidecar {
         tracing::info!("running the --on-change command");
         let outcome = command.run(&self.certificate_file, self.settings.command_timeout).await;
         self.metrics.count_run(outcome.is_ok());
+        // The kubelet gets its normal time afresh.
+        self.log = ConditionLog::default();
         self.handover.ran(self.clock.now(), stored, outcome.is_ok());
         if self.handover.has_given_up() {
             tracing::warn!(
@@ -167,38 +184,41 @@ impl Sidecar {
         else {
             return;
         };
-        let prober = Prober::new(DIAL_TIMEOUT, false);
-        let (reason, message) = match prober.probe(host, *port).await {
-            Probed::Served(served) if served == *stored && served.is_placeholder() => {
-                (Reason::NoCertificate, "serves the placeholder".to_owned())
-            }
-            Probed::Served(served) if served.fingerprint() == stored.fingerprint() => {
-                (Reason::Ready, "serves the stored certificate".to_owned())
-            }
-            Probed::Served(served) => {
-                let (issuer, end) = (text::quoted(served.issuer()), text::time(served.not_after()));
-                (
-                    Reason::StaleCertificate,
-                    format!("serves another certificate, from {issuer} until {end}"),
-                )
-            }
-            Probed::NoCertificate(cause) => {
-                (Reason::NoCertificate, format!("serves no certificate: {cause}"))
-            }
-            Probed::Unreachable(cause) => {
-                (Reason::Unreachable, format!("cannot be dialled: {cause}"))
-            }
-        };
-        let found = Condition::new(reason, format!("the kubelet at {host} port {port} {message}"));
-        self.metrics.set_kubelet(reason);
-        if self.kubelet.send_replace(Some(found.clone())).as_ref() != Some(&found) {
-            match reason {
-                Reason::Ready => tracing::info!(%reason, "{found}"),
-                _ => tracing::warn!(%reason, "{found}"),
-            }
-        }
-        if reason == Reason::Ready {
+        let probed = Prober::new(DIAL_TIMEOUT, false).probe(host, *port).await;
+        let state = kubelet::state_of(&probed, stored, self.handover.handed());
+        let address = format!("{host} port {port}");
+        let found = kubelet::describe(&probed, state, &address, &self.certificate_file);
+        self.handover.dialled(state);
+        if state == KubeletState::ServesStored {
             self.note_handed(stored).await;
+        }
+        self.metrics.set_kubelet(found.reason);
+        self.report(status, &found);
+        self.kubelet.send_replace(Some(found));
+    }
+
+    /// Logs what a dial found. Trouble that lasts gets its cure, and an Event on the Node.
+    fn report(&mut self, status: &Status, found: &Condition) {
+        // Nothing is the kubelet's fault before there is a certificate and it has been handed over.
+        let is_trouble =
+            found.reason != Reason::Ready && status.is_ready() && !self.owes_handover(status);
+        let now = self.clock.now().mono;
+        if self.log.note(now, found, is_trouble.then_some(RESTART_TAKES)) {
+            self.next_event = Some(now);
+        } else if !is_trouble {
+            self.next_event = None;
+        }
+        if let (Some(api), Some(node_name)) = (self.settings.api.clone(), &status.node_name)
+            && self.next_event.is_some_and(|due| due <= now)
+        {
+            self.next_event = Some(now + ClusterEvent::REFRESH);
+            let event = ClusterEvent::about_node(node_name, found.reason, found.to_string());
+            // A slow API server must not hold up a handover.
+            tokio::spawn(async move {
+                if let Err(error) = event.post(&api).await {
+                    tracing::warn!("cannot post an Event on the Node: {error}");
+                }
+            });
         }
     }
 
@@ -215,13 +235,25 @@ impl Sidecar {
         if self.settings.command.is_none() {
             return;
         }
-        let file = KeptFile::public(
-            names::HANDED_OVER,
-            handed.map(Certificate::to_pem).unwrap_or_default(),
-        );
-        if let Err(error) = self.folder.run(move |folder| folder.keep(file)).await {
+        let file =
+            KeptFile::public(HANDED_OVER, handed.map(Certificate::to_pem).unwrap_or_default());
+        if let Err(error) = self.folder.write(move |folder| folder.keep(file)).await {
             tracing::warn!("the command may run once more after a restart: {error}");
         }
+    }
+}
+
+/// The kubelet is dialled often just after a change, and then at each wake-up.
+#[derive(Default)]
+struct DialSchedule {
+    next: Duration,
+    count: u32,
+}
+
+impl DialSchedule {
+    fn dialled(&mut self, now: Duration) {
+        self.count = self.count.saturating_add(1);
+        self.next = now + doubling(Duration::from_secs(1), WAKE_UP, self.count);
     }
 }
 
@@ -230,4 +262,8 @@ fn deliverable(status: &Status) -> Option<&Certificate> {
     status.certificate().filter(|_| status.is_ready && status.is_on_disk && !status.is_adopted)
 }
 
+/// The file that holds the certificate which the kubelet was last given.
+const HANDED_OVER: &str = "kubelet-server-handed-over.crt";
+/// A kubelet that systemd starts again is down for 10 s, and then has to come up.
+const RESTART_TAKES: Duration = Duration::from_secs(30);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,11 +1,15 @@
-//! Drives the real state machine through years of random faults.
+//! Drives the real rotation through years of random faults.
+//!
+//! The world around it only carries out its actions, on a folder and a cluster in memory. Its
+//! certificates are not signed, which is what makes it fast.
 //!
 //! Each seed is one node. `SEED=123 cargo test simulation` runs that one alone, and
 //! `scripts/mutants` shows that these checks catch a broken machine.
 
 mod auditor;
-mod faults;
-mod world;
+pub(super) mod cluster;
+pub(super) mod faults;
+pub(super) mod world;
 
 use std::time::Duration;
 
@@ -19,11 +23,15 @@ fn ten_thousand_node_years_break_no_rule() {
     let only = std::env::var("SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
     let (mut lived, mut faults, mut requests) = (Duration::ZERO, 0, 0);
     for seed in only.unwrap_or(0).. {
-        let mut world = World::new(seed);
-        if let Err(violation) = live(&mut world) {
-            panic!("SEED={seed}, after {:?}: {violation}\n{:?}", world.real, world.rotation);
+        let mut world = World::random(seed);
+        let mut storm = Vec::new();
+        if let Err(violation) = live(&mut world, &mut storm) {
+            let condition = world.rotation.condition(world.now());
+            panic!("SEED={seed}: {violation}\nafter {storm:?}\nit reports {condition}");
         }
-        (lived, faults, requests) = (lived + world.real, faults + EPISODES, requests + world.filed);
+        lived += world.real;
+        faults += EPISODES;
+        requests += world.filings.len();
         if only.is_some() || lived >= 10_000 * YEAR {
             break;
         }
@@ -33,10 +41,11 @@ fn ten_thousand_node_years_break_no_rule() {
 }
 
 /// Storms of overlapping faults, each followed by a calm in which the node has to be well.
-fn live(world: &mut World) -> Result<(), String> {
+fn live(world: &mut World, storm: &mut Vec<&'static str>) -> Result<(), String> {
     for _ in 0..EPISODES {
+        storm.clear();
         for _ in 0..world.rng.u32(1..=5) {
-            faults::inject(world)?;
+            faults::inject(world, storm)?;
             let pause = faults::some_time(&mut world.rng, Duration::from_hours(1));
             world.run_for(pause)?;
         }
@@ -44,9 +53,9 @@ fn live(world: &mut World) -> Result<(), String> {
         world.run_for(RECOVERY)?;
         world.auditor.is_calm = true;
         // Ending on a renewal lets the next storm hit a request in flight.
-        let calm = match (world.rng.bool(), world.rotation.renew_at()) {
-            (true, Some(due)) => crate::clock::between(world.now().wall, due),
-            _ => world.lifetime.mul_f64(2.0 * world.rng.f64()),
+        let calm = match world.rotation.renew_at().filter(|_| world.rng.bool()) {
+            Some(due) => crate::clock::between(world.now().wall, due),
+            None => world.cluster.lifetime.mul_f64(2.0 * world.rng.f64()),
         };
         world.run_for(calm)?;
         world.auditor.is_calm = false;

@@ -1,126 +1,131 @@
-//! A cluster, a folder and two clocks around the state machine, with the driver's part played out.
+//! A node around the rotation: a folder, a kubeconfig, two clocks and a cluster.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 
 use super::auditor::Auditor;
+use super::cluster::{Behaviour, Cluster, Filed, SAMPLE, State, pair, shift};
 use super::{DAY, YEAR, faults};
+use crate::certificate::{FolderContents, KeyedRequest, Pair, Profile, Records, Unsigned};
 use crate::clock::{Now, WAKE_UP};
 use crate::condition::Condition;
-use crate::manager::NodeState;
-use crate::rotation::{Action, Event, Held, Pacing, Refusal, Request, Rotation, Stage};
-use crate::{FeatureGates, Name, Reason, SignerError, Template};
+use crate::rotation::{
+    self, Action, Event, Inspection, Kubeconfig, NodeReport, NodeState, Pacing, Reply, Rotation,
+    Settings, Stage, Write,
+};
+use crate::{Certificate, Error, FeatureGates, Name, Reason, SignerError};
 
-pub(super) struct World {
-    pub(super) rng: Rng,
-    pub(super) rotation: Rotation,
+pub(crate) struct World {
+    pub(crate) rng: Rng,
+    pub(crate) rotation: Rotation,
     pub(super) auditor: Auditor,
+    pub(crate) settings: Settings,
     /// True time since the start, which the cluster goes by.
-    pub(super) real: Duration,
-    mono: Duration,
-    clock_error: i64,
-    pub(super) gates: FeatureGates,
-    pub(super) lifetime: Duration,
-    pub(super) node: NodeState,
-    pub(super) template: Template,
-    pub(super) requests: Vec<Filed>,
-    pub(super) filed: usize,
-    pub(super) folder: Folder,
-    pub(super) behaviour: Behaviour,
-    pub(super) outage: Option<SignerError>,
-    /// During an outage, a request is filed and the reply is lost.
-    pub(super) loses_replies: bool,
-    pub(super) is_disk_full: bool,
+    pub(crate) real: Duration,
+    pub(super) mono: Duration,
+    pub(super) clock_error: i64,
+    /// The next regular inspection. Only those that can find something are played out.
+    wake_up_at: Option<Duration>,
+
+    pub(crate) node_name: String,
+    pub(crate) node: NodeState,
+    pub(crate) folder: Folder,
+    pub(crate) is_disk_full: bool,
+    pub(crate) has_kubeconfig: bool,
     /// The process is killed before it carries out this many more actions.
     pub(super) crash_after: Option<u32>,
-    /// The call under way, and the stage that it last reported.
-    call: Option<Option<Stage>>,
-    pub(super) answer: Option<Held>,
+
+    /// The cluster that the kubeconfig names.
+    pub(crate) cluster: Cluster,
+    /// The cluster that calls go to, which follows the kubeconfig at each inspection.
+    dialled: Cluster,
+    pub(crate) behaviour: Behaviour,
+    /// The latest request. Those before it no longer matter to anybody.
+    pub(crate) filed: Option<Filed>,
+    /// The true time of each filing.
+    pub(crate) filings: Vec<Duration>,
+    pub(crate) outage: Option<SignerError>,
+    /// During an outage, a request is filed and the reply is lost.
+    pub(super) loses_replies: bool,
+    pub(super) call: Option<Call>,
+    /// The failures that were counted, and the warnings that were logged.
+    pub(crate) failures: Vec<Reason>,
+    pub(crate) warnings: Vec<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Folder {
-    pub(super) current: Option<Held>,
-    pub(super) pending: Option<Request>,
-    refusal: Option<Refusal>,
+pub(crate) struct Folder {
+    pub(crate) linked: Option<Pair>,
+    pub(crate) is_kubelets_link: bool,
+    pub(crate) records: Records,
 }
 
-pub(super) struct Filed {
-    pub(super) request: Request,
-    pub(super) state: State,
-    /// When the approver or the signer next looks at it.
-    ripe_at: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum State {
-    Pending,
-    Approved,
-    Issued(Held),
-    Refused(Reason),
-    Deleted,
-}
-
-/// How the approver and the signer act.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Behaviour {
-    Prompt,
-    Slow,
-    NeverSigns,
-    Refuses(Reason),
-    /// Answers start this many seconds from now.
-    Misdates(i64),
-    /// The signer's CA has half a minute left.
-    CutsShort,
-}
-
-impl Behaviour {
-    pub(super) const FAULTY: [Self; 9] = [
-        Self::Slow,
-        Self::NeverSigns,
-        Self::Refuses(Reason::Denied),
-        Self::Refuses(Reason::SigningFailed),
-        Self::Refuses(Reason::BadCertificate),
-        Self::Misdates(-400 * 86_400),
-        Self::Misdates(86_400),
-        Self::Misdates(200),
-        Self::CutsShort,
-    ];
+pub(super) struct Call {
+    pub(super) request: KeyedRequest,
+    reported: Option<Stage>,
 }
 
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
+    /// A node with one IP and an empty folder, in a healthy cluster that signs for a day.
+    pub(crate) fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let lifetimes = [Duration::from_mins(10), DAY, 30 * DAY, YEAR, YEAR, YEAR];
+        let settings = Settings {
+            profile: Profile::SERVING,
+            pacing: Pacing::Shared,
+            gates: FeatureGates::default(),
+            wants_placeholder: false,
+            is_beside_kubelet: false,
+        };
+        let cluster = Cluster::new(&mut rng, DAY, false);
+        let nothing = Inspection { folder: None, signer_ca: None, kubeconfig: None };
+        let start = Now { wall: SystemTime::UNIX_EPOCH, mono: Duration::ZERO };
         let mut world = Self {
-            rotation: Rotation::new(Pacing::Shared, rng.fork()),
+            rotation: Rotation::new(settings, None, None, nothing, start, rng.fork()),
             auditor: Auditor::default(),
+            settings,
             real: Duration::ZERO,
             mono: Duration::ZERO,
             clock_error: 0,
-            gates: FeatureGates { allow_dns_only_node_csr: rng.u8(0..4) == 0 },
-            lifetime: rng.choice(lifetimes).unwrap_or(YEAR),
-            node: NodeState::Unread,
-            template: Template::new(&[]),
-            requests: Vec::new(),
-            filed: 0,
+            wake_up_at: None,
+            node_name: "node-a".into(),
+            node: faults::node(&[1]),
             folder: Folder::default(),
+            is_disk_full: false,
+            has_kubeconfig: true,
+            crash_after: None,
+            dialled: cluster.clone(),
+            cluster,
             behaviour: Behaviour::Prompt,
+            filed: None,
+            filings: Vec::new(),
             outage: None,
             loses_replies: false,
-            is_disk_full: false,
-            crash_after: None,
             call: None,
-            answer: None,
+            failures: Vec::new(),
+            warnings: Vec::new(),
             rng,
         };
-        world.set_node(|_| faults::node(0, false));
+        world.restart();
         world
     }
 
-    pub(super) fn now(&self) -> Now {
+    /// A node with random settings, which has no IP yet.
+    pub(super) fn random(seed: u64) -> Self {
+        let mut world = Self::new(seed);
+        let rng = &mut world.rng;
+        let lifetime =
+            rng.choice([Duration::from_mins(10), DAY, 30 * DAY, YEAR, YEAR, YEAR]).unwrap();
+        let has_separate_signer = rng.u8(0..4) == 0;
+        world.cluster = Cluster::new(rng, lifetime, has_separate_signer);
+        world.settings.gates.allow_dns_only_node_csr = rng.u8(0..4) == 0;
+        world.settings.wants_placeholder = rng.bool();
+        world.node = faults::node(&[]);
+        world.restart();
+        world
+    }
+
+    pub(crate) fn now(&self) -> Now {
         Now { wall: shift(self.true_time(), self.clock_error), mono: self.mono }
     }
 
@@ -128,54 +133,67 @@ impl World {
         SystemTime::UNIX_EPOCH + 50 * YEAR + self.real
     }
 
-    pub(super) fn tell(&mut self, event: Event) {
-        self.auditor.heard(&event);
-        self.rotation.handle(self.now(), event);
+    pub(crate) fn linked(&self) -> Option<&Certificate> {
+        self.folder.linked.as_ref().map(|pair| &pair.certificate)
     }
 
-    pub(super) fn set_node(&mut self, node: impl FnOnce(&mut Rng) -> NodeState) {
-        self.node = node(&mut self.rng);
-        self.template = Template::new(self.node.addresses());
-        self.send_node();
+    /// A pair from the cluster's signer that is valid between these seconds from now.
+    pub(crate) fn issue(&mut self, node_name: &str, names: &[Name], from: i64, to: i64) -> Pair {
+        pair(Unsigned {
+            serial: self.rng.u64(..),
+            node_name,
+            issuer: &self.cluster.signer,
+            names,
+            public_key: &[],
+            not_before: shift(self.true_time(), from),
+            not_after: shift(self.true_time(), to),
+        })
     }
 
-    pub(super) fn is_tainted(&self) -> bool {
-        matches!(self.node, NodeState::Found { awaits_cloud_provider: true, .. })
+    /// Tells the auditor that an operator has asked for a renewal.
+    pub(crate) fn allow_renewal(&mut self) {
+        self.auditor.renewal_asked_for();
     }
 
-    /// Nothing wakes the process for this but its regular look at the clock.
-    pub(super) fn step_clock(&mut self, error: i64) {
-        if std::mem::replace(&mut self.clock_error, error) != error {
-            self.auditor.excuse_wait();
-            self.pass(WAKE_UP);
-        }
+    pub(crate) fn renew_now(&mut self) {
+        self.allow_renewal();
+        self.tell(Event::RenewNow);
     }
 
-    pub(super) fn suspend(&mut self, length: Duration) {
-        self.real += length;
-        self.pass(WAKE_UP);
+    pub(crate) fn set_node(&mut self, node: NodeState) {
+        self.node = node;
+        self.report_node();
     }
 
-    pub(super) fn replace_ca(&mut self) {
-        if let Some(current) = &mut self.folder.current {
-            current.defect = Some(Condition::new(Reason::UntrustedIssuer, "old CA"));
-        }
-        self.tell(Event::Loaded(self.folder.current.clone()));
+    /// What the watch of the Node sends, once it has noticed the last change.
+    pub(crate) fn report_node(&mut self) {
+        let no_kubeconfig = || Condition::new(Reason::ApiUnreachable, "no kubeconfig");
+        self.tell(Event::Node(NodeReport {
+            name: Some(self.node_name.clone()),
+            cluster: self.cluster.id(),
+            state: self.node.clone(),
+            trouble: (!self.has_kubeconfig).then(no_kubeconfig),
+        }));
     }
 
-    pub(super) fn restart(&mut self) {
-        self.rotation = Rotation::new(Pacing::Shared, self.rng.fork());
-        (self.mono, self.call, self.answer) = (Duration::ZERO, None, None);
-        self.auditor.restarted(self.folder.refusal.as_ref().map_or(0, |refusal| refusal.count));
-        self.tell(Event::Loaded(self.folder.current.clone()));
-        let refusal = self.folder.refusal.clone().map(Event::RestoredRefusal);
-        let request = self.folder.pending.clone().map(Event::RestoredRequest);
-        refusal.into_iter().chain(request).for_each(|event| self.tell(event));
-        self.send_node();
+    /// After a change that nothing announces, the next regular inspection has to be played out.
+    pub(crate) fn await_wake_up(&mut self) {
+        let next = self.real + WAKE_UP.mul_f64(self.rng.f64());
+        self.wake_up_at.get_or_insert(next);
     }
 
-    /// Jumps from one wake-up to the next.
-    pub(super) fn run_for(&mut self, length: Duration) -> Result<(), String> {
+    pub(crate) fn restart(&mut self) {
+        self.mono = Duration::ZERO;
+        self.call = None;
+        self.auditor.restarted(&self.folder.records);
+        let (name, stored) = (Some(self.node_name.clone()), self.folder.linked.clone());
+        let (inspection, rng) = (self.inspect(), self.rng.fork());
+        self.rotation = Rotation::new(self.settings, name, stored, inspection, self.now(), rng);
+        self.report_node();
+    }
+
+    /// Jumps from one wake-up to the next, and has the auditor check every step.
+    pub(crate) fn run_for(&mut self, length: Duration) -> Result<(), String> {
         let end = self.real + length;
         for _ in 0..100_000 {
             self.settle()?;
@@ -184,157 +202,156 @@ impl World {
                 return Ok(());
             }
             let own = self.rotation.deadline(self.now()).map(|at| self.real + (at - self.mono));
-            let ripening = self.requests.iter().map(|it| it.ripe_at).filter(|at| *at > self.real);
-            self.pass(ripening.chain(own).fold(end, Duration::min) - self.real);
+            let ripening = self.filed.as_ref().map(|it| it.ripe_at).filter(|at| *at > self.real);
+            let next =
+                [own, ripening, self.wake_up_at].into_iter().flatten().fold(end, Duration::min);
+            self.pass(next.saturating_sub(self.real));
         }
         Err("it wakes up without end".into())
     }
 
-    fn pass(&mut self, time: Duration) {
-        (self.real, self.mono) = (self.real + time, self.mono + time);
+    pub(super) fn pass(&mut self, time: Duration) {
+        self.real += time;
+        self.mono += time;
     }
 
-    fn send_node(&mut self) {
-        if let Some(wanted) = self.node.wanted(&self.template, self.gates) {
-            self.tell(Event::Node(wanted));
-        }
+    fn tell(&mut self, event: Event) {
+        self.rotation.handle(self.now(), event);
     }
 
     fn settle(&mut self) -> Result<(), String> {
-        if !self.is_disk_full {
-            // The driver's regular look at the folder.
-            self.tell(Event::FolderTrouble(None));
+        if self.wake_up_at.take_if(|at| *at <= self.real).is_some() {
+            self.tell(Event::WakeUp);
         }
-        for _ in 0..200 {
-            self.run_cluster();
-            self.hear_signer();
+        for _ in 0..500 {
             let Some(action) = self.rotation.poll(self.now()) else {
-                return Ok(());
-            };
-            match self.crash_after.take() {
-                Some(0) => self.restart(),
-                left => {
-                    self.crash_after = left.map(|left| left - 1);
-                    Auditor::check_action(self, &action)?;
-                    self.act(action)?;
+                // As in the executor, the signer is heard only when there is nothing to do.
+                self.run_cluster();
+                match self.hear_signer() {
+                    Some(event) => self.tell(event),
+                    None => return Ok(()),
                 }
+                continue;
+            };
+            if self.crash_after.take_if(|left| *left == 0).is_some() {
+                self.restart();
+                continue;
             }
+            self.crash_after = self.crash_after.map(|left| left - 1);
+            Auditor::check_action(self, &action)?;
+            self.carry_out(action)?;
         }
         Err("it acts without end".into())
     }
 
-    fn act(&mut self, action: Action) -> Result<(), String> {
-        let full = || Event::FolderTrouble(Some(Condition::new(Reason::StoreFailed, "full")));
+    fn carry_out(&mut self, action: Action) -> Result<(), String> {
         match action {
-            Action::Prepare(_) | Action::Store if self.is_disk_full => self.tell(full()),
-            Action::Prepare(names) => self.prepare(names),
-            Action::Submit => {
-                if self.outage.is_none() || self.loses_replies {
-                    self.file()?;
+            Action::Inspect => {
+                let inspection = self.inspect();
+                self.tell(Event::Inspected(inspection));
+            }
+            Action::MakePlaceholder { .. } => {
+                let (serial, now) = (self.rng.u64(..), self.now().wall);
+                self.tell(Event::PlaceholderMade(Ok(pair(Unsigned {
+                    serial,
+                    node_name: "",
+                    issuer: Certificate::PLACEHOLDER_ISSUER,
+                    names: &[],
+                    public_key: &[],
+                    not_before: now,
+                    not_after: now + YEAR,
+                }))));
+            }
+            Action::MakeRequest { node_name, names } => {
+                let made =
+                    KeyedRequest::unsigned(self.rng.u64(..), &node_name, names, SAMPLE.key.clone());
+                self.tell(Event::RequestMade(Ok(made)));
+            }
+            Action::Write(_) if self.is_disk_full => {
+                self.tell(Event::Written(Err(Error::invalid("full"))))
+            }
+            Action::Write(write) => {
+                match write {
+                    Write::Pair(pair) => {
+                        self.folder.linked = Some(pair);
+                        self.folder.is_kubelets_link = false;
+                    }
+                    Write::Records(records) => self.folder.records = records,
+                    Write::Copies => {}
                 }
-                self.call = Some(None);
+                self.tell(Event::Written(Ok(())));
             }
-            Action::Resume => self.call = Some(None),
-            Action::Store => {
-                self.folder = Folder { current: self.answer.take(), ..Folder::default() };
-                self.tell(Event::Stored);
+            Action::Submit(request) => {
+                if self.outage.is_none() || self.loses_replies {
+                    self.file(&request)?;
+                }
+                self.call = Some(Call { request, reported: None });
             }
-            Action::Abandon => (self.call, self.answer, self.folder.pending) = (None, None, None),
-            Action::SaveRefusal(_) if self.is_disk_full => self.auditor.excuse_wait(),
-            Action::SaveRefusal(refusal) => self.folder.refusal = Some(refusal),
-            Action::CountFailure(_) | Action::Warn(_) => {}
+            Action::Resume(request) => self.call = Some(Call { request, reported: None }),
+            Action::EndCall => self.call = None,
+            Action::CountFailure(reason) => self.failures.push(reason),
+            Action::Warn(warning) => self.warnings.push(warning),
+            Action::CountRequest | Action::ObserveRotation(_) | Action::Inform(_) => {}
         }
         Ok(())
     }
 
-    fn prepare(&mut self, names: Arc<[Name]>) {
-        let request = Request { name: self.rng.u64(..).to_string(), names, since: self.now().wall };
-        self.folder.pending = Some(request.clone());
-        // The requests before it no longer matter to anybody.
-        self.requests.clear();
-        self.tell(Event::Prepared(request));
+    fn inspect(&mut self) -> Inspection {
+        self.dialled = self.cluster.clone();
+        self.filed.take_if(|filed| !filed.cluster.id().is_same_cluster(&self.cluster.id()));
+        let Folder { linked, is_kubelets_link, records } = &self.folder;
+        let contents = FolderContents {
+            linked: linked.clone(),
+            is_kubelets_link: *is_kubelets_link,
+            has_key_files: linked.is_some() || records.request.is_some(),
+            records: records.clone(),
+            lacks_copies: false,
+        };
+        let named =
+            rotation::Cluster { id: self.cluster.id(), ca: Some(self.cluster.authorities()) };
+        let kubeconfig =
+            if self.has_kubeconfig { Kubeconfig::Names(named) } else { Kubeconfig::Missing };
+        Inspection { folder: Some(Ok(contents)), signer_ca: None, kubeconfig: Some(kubeconfig) }
     }
 
-    fn file(&mut self) -> Result<(), String> {
-        let request =
-            self.folder.pending.clone().ok_or("it files a request whose key is not saved")?;
-        if self.own_request().is_none_or(|filed| filed.state == State::Deleted) {
-            let is_new = self.own_request().is_none();
-            let ripe_at = self.real + faults::some_time(&mut self.rng, Duration::from_secs(5));
-            self.requests = vec![Filed { request, state: State::Pending, ripe_at }];
-            self.filed += 1;
-            if is_new {
-                self.auditor.check_pace(self.mono)?;
-            }
+    fn file(&mut self, request: &KeyedRequest) -> Result<(), String> {
+        if self.state_of(request).is_some() {
+            return Ok(());
         }
-        Ok(())
+        self.filed = Some(Filed {
+            request: request.clone(),
+            state: State::Waiting(Stage::AwaitingApproval),
+            cluster: self.dialled.clone(),
+            ripe_at: self.real + faults::some_time(&mut self.rng, Duration::from_secs(5)),
+        });
+        self.filings.push(self.real);
+        self.auditor.check_pace(request.request.name(), self.mono)
     }
 
-    pub(super) fn own_request(&self) -> Option<&Filed> {
-        self.requests.iter().find(|it| Some(&it.request) == self.folder.pending.as_ref())
+    pub(super) fn state_of(&self, request: &KeyedRequest) -> Option<&State> {
+        let filed = self.filed.as_ref()?;
+        (filed.request.request.name() == request.request.name()).then_some(&filed.state)
     }
 
     fn run_cluster(&mut self) {
-        let (now, lifetime) = (self.true_time(), self.lifetime);
-        for filed in self.requests.iter_mut().filter(|it| it.ripe_at <= self.real) {
-            let mut issue = |start, length| {
-                let (names, draw) = (filed.request.names.clone(), self.rng.f64());
-                State::Issued(Held {
-                    not_before: start,
-                    not_after: start + length,
-                    names,
-                    draw,
-                    defect: None,
-                })
-            };
-            let backdated = now - Duration::from_mins(5);
-            filed.state = match (&filed.state, self.behaviour) {
-                (State::Pending, Behaviour::Slow) | (State::Approved, Behaviour::NeverSigns) => {
-                    continue;
-                }
-                (State::Pending, Behaviour::Refuses(Reason::Denied)) => {
-                    State::Refused(Reason::Denied)
-                }
-                (State::Pending, _) => State::Approved,
-                (State::Approved, Behaviour::Refuses(reason)) => State::Refused(reason),
-                (State::Approved, Behaviour::Misdates(seconds)) => {
-                    issue(shift(now, seconds), lifetime)
-                }
-                (State::Approved, Behaviour::CutsShort) => {
-                    issue(backdated, Duration::from_secs(330))
-                }
-                (State::Approved, _) => issue(backdated, lifetime + Duration::from_mins(5)),
-                _ => continue,
-            };
+        let now = self.true_time();
+        if let Some(filed) = self.filed.as_mut().filter(|filed| filed.ripe_at <= self.real)
+            && filed.advance(self.behaviour, now, &mut self.rng)
+        {
             filed.ripe_at = self.real + Duration::from_millis(self.rng.u64(1..2000));
         }
     }
 
-    fn hear_signer(&mut self) {
-        let Some(reported) = self.call.take() else {
-            return;
+    fn hear_signer(&mut self) -> Option<Event> {
+        let call = self.call.take()?;
+        let stage = match (&self.outage, self.state_of(&call.request)) {
+            (Some(error), _) => return Some(Event::Replied(Reply::CallFailed(error.clone()))),
+            (None, None) => return Some(Event::Replied(Reply::Gone)),
+            (None, Some(State::Ended(reply))) => return Some(Event::Replied(reply.clone())),
+            (None, Some(State::Waiting(stage))) => *stage,
         };
-        let stage = match (&self.outage, self.own_request().map(|filed| filed.state.clone())) {
-            (Some(error), _) => return self.tell(Event::CallFailed(error.clone())),
-            (_, None | Some(State::Deleted)) => return self.tell(Event::Gone),
-            (_, Some(State::Refused(reason))) => {
-                return self.tell(Event::Refused(Condition::new(reason, "no")));
-            }
-            (_, Some(State::Issued(held))) => {
-                self.answer = Some(held.clone());
-                return self.tell(Event::Issued(held));
-            }
-            (_, Some(State::Pending)) => Stage::AwaitingApproval,
-            (_, Some(State::Approved)) => Stage::AwaitingSignature,
-        };
-        self.call = Some(Some(stage));
-        if reported != Some(stage) {
-            self.tell(Event::Progress(stage));
-        }
+        let is_news = call.reported != Some(stage);
+        self.call = Some(Call { reported: Some(stage), ..call });
+        is_news.then_some(Event::Progress(stage))
     }
-}
-
-fn shift(time: SystemTime, seconds: i64) -> SystemTime {
-    let by = Duration::from_secs(seconds.unsigned_abs());
-    if seconds < 0 { time - by } else { time + by }
 }

@@ -5,6 +5,7 @@
 
 mod cri;
 pub mod kubelet;
+pub mod network;
 mod objects;
 pub mod relay;
 

@@ -1,10 +1,13 @@
 //! The signer for a host with no cluster: a CA kept in the certificate folder.
 
-use super::{Answer, Authority, Progress, Signer, SignerError, Terms};
 use crate::certificate::Trust;
 use crate::clock::Clock;
+use crate::signer::{Authority, Terms};
 use crate::store::{Folder, KeptFile, names};
-use crate::{Certificate, Error, ErrorKind, SigningRequest, files};
+use crate::{
+    Answer, Certificate, Error, ErrorKind, Progress, Signer, SignerError, SigningRequest, crypto,
+    files,
+};
 
 pub(crate) struct Standalone {
     authority: Authority,
@@ -15,7 +18,7 @@ impl Standalone {
     /// Loads the folder's CA, or makes one.
     pub(crate) fn open(folder: &mut Folder, clock: Clock) -> Result<Self, Error> {
         refuse_foreign_ca(folder)?;
-        let authority = match folder.read_pair(names::CA_PAIR) {
+        let authority = match folder.reader().read_pair(names::CA_PAIR) {
             Ok(pair) => Authority(pair),
             Err(error) if error.kind() == ErrorKind::Io => return Err(error),
             Err(error) => {
@@ -33,7 +36,7 @@ impl Standalone {
     }
 
     pub(crate) fn trust(&self) -> Result<Trust, Error> {
-        Trust::new(self.authority.0.certificate.chain().to_vec(), &crate::crypto::provider())
+        Trust::new(self.authority.0.certificate.chain().to_vec(), &crypto::provider())
     }
 }
 

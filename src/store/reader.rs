@@ -7,14 +7,13 @@ use std::time::SystemTime;
 use rustls::crypto::CryptoProvider;
 
 use super::names::{self, CURRENT, PREVIOUS, UPDATED};
-use super::records::{self, Pending};
-use crate::certificate::Pair;
-use crate::rotation::Refusal;
+use super::records;
+use crate::certificate::{Pair, PendingRequest, Refusal, SavedState};
 use crate::{Error, ErrorKind, files};
 
 /// A view of a folder, ours or a kubelet's.
 #[derive(Clone, Copy)]
-pub(crate) struct Inventory<'a> {
+pub(crate) struct FolderReader<'a> {
     pub(crate) path: &'a Path,
     pub(crate) provider: &'a CryptoProvider,
 }
@@ -25,7 +24,7 @@ pub(super) struct Located {
     pub(super) pair: Pair,
 }
 
-impl Inventory<'_> {
+impl FolderReader<'_> {
     /// The pair behind the current link.
     pub(crate) fn current(&self) -> Result<Pair, Error> {
         // A reader can lose the race with a rotation, which renames the file behind the link.
@@ -34,8 +33,10 @@ impl Inventory<'_> {
     }
 
     /// The request that waits for its answer.
-    pub(crate) fn pending(&self) -> Result<Pending, Error> {
-        Pending::read(&self.path.join(names::PENDING), self.provider)
+    pub(crate) fn pending(&self) -> Result<PendingRequest, Error> {
+        let path = self.path.join(names::PENDING);
+        records::parse_request(&files::read(&path)?, self.provider)
+            .map_err(|error| error.about(path.display()))
     }
 
     /// The last refusal, unless a certificate was stored since.
@@ -43,7 +44,13 @@ impl Inventory<'_> {
         records::parse_refusal(&files::read(&self.path.join(names::REFUSAL)).ok()?)
     }
 
-    pub(super) fn read_pair(&self, name: &str) -> Result<Pair, Error> {
+    /// A damaged file costs at most one more request, so it counts as none.
+    pub(crate) fn state(&self) -> SavedState {
+        let text = files::read(&self.path.join(names::STATE)).unwrap_or_default();
+        serde_json::from_str(&text).unwrap_or_default()
+    }
+
+    pub(crate) fn read_pair(&self, name: &str) -> Result<Pair, Error> {
         let path = self.path.join(name);
         Pair::from_pem(&files::read(&path)?, self.provider)
             .map_err(|error| error.about(path.display()))

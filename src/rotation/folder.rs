@@ -1,0 +1,249 @@
+//! What is written to the folder, and what becomes of one that somebody else has changed.
+
+use std::time::Duration;
+
+use super::request::Work;
+use super::{Action, Rotation, Write};
+use crate::backoff::Retry;
+use crate::certificate::{Fault, FolderContents, Pair, Records, SavedState};
+use crate::clock::Now;
+use crate::condition::Condition;
+use crate::{Certificate, Error, Reason};
+
+/// What the folder held when it was last inspected or written.
+#[derive(Debug)]
+pub(super) struct FolderView {
+    linked: Option<Certificate>,
+    has_key_files: bool,
+    records: Records,
+    lacks_copies: bool,
+    /// A crash may have left a change half done, so each is written once at the start.
+    must_rewrite_pair: bool,
+    must_rewrite_records: bool,
+    /// Set from when its keys were seen to be gone until they are written again or forgotten.
+    emptied: Option<Emptied>,
+    /// The write that is under way.
+    writing: Option<Write>,
+    /// The last inspection worked.
+    is_inspectable: bool,
+    pub(super) trouble: Option<Condition>,
+    retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Emptied {
+    /// It may be the start of a reset, so nothing is written before this time.
+    WaitingUntil(Duration),
+    Restoring,
+}
+
+impl FolderView {
+    pub(super) fn new(contents: &FolderContents) -> Self {
+        Self {
+            linked: contents.linked.as_ref().map(|pair| pair.certificate.clone()),
+            has_key_files: contents.has_key_files,
+            records: contents.records.clone(),
+            lacks_copies: contents.lacks_copies,
+            must_rewrite_pair: true,
+            must_rewrite_records: true,
+            emptied: None,
+            writing: None,
+            is_inspectable: true,
+            trouble: None,
+            retry: Retry::default(),
+        }
+    }
+
+    pub(super) fn deadlines(&self) -> impl Iterator<Item = Duration> + use<> {
+        self.restore_at().into_iter().chain([self.retry.next()])
+    }
+
+    pub(super) fn may_write(&self, now: Now) -> bool {
+        now.mono >= self.retry.next()
+    }
+
+    /// The time for which an emptied folder waits.
+    pub(super) fn restore_at(&self) -> Option<Duration> {
+        match self.emptied {
+            Some(Emptied::WaitingUntil(time)) => Some(time),
+            _ => None,
+        }
+    }
+
+    /// The link and the files behind it are another program's.
+    pub(super) fn leave_link_alone(&mut self) {
+        self.must_rewrite_pair = false;
+    }
+
+    fn recover(&mut self) {
+        self.trouble = None;
+        self.retry = Retry::default();
+    }
+}
+
+impl Rotation {
+    /// Whether there is a certificate, and it is the one behind the link.
+    pub(crate) fn is_on_disk(&self) -> bool {
+        self.certificate().is_some() && self.certificate() == self.folder.linked.as_ref()
+    }
+
+    pub(super) fn next_write(&self, now: Now) -> Option<Write> {
+        self.owed_write(now).filter(|_| self.folder.may_write(now))
+    }
+
+    pub(super) fn begin_write(&mut self, write: &Write) {
+        if let (Write::Pair(pair), Work::Storing { answer, is_accepted, .. }) =
+            (write, &mut self.work)
+        {
+            *is_accepted |= pair.certificate == answer.certificate;
+        }
+        self.folder.writing = Some(write.clone());
+    }
+
+    pub(super) fn written(&mut self, now: Now, outcome: Result<(), Error>) {
+        let Some(write) = self.folder.writing.take() else {
+            return;
+        };
+        if let Err(error) = outcome {
+            if self.work.waits_for_disk() {
+                self.outbox.push_back(Action::CountFailure(Reason::StoreFailed));
+            }
+            self.folder_failed(now, &error);
+            // It may have got as far as the link, which must not be taken for another's change.
+            return self.inspect_next();
+        }
+        self.folder.recover();
+        match write {
+            Write::Pair(pair) => {
+                if self.is_answer(&pair) {
+                    self.answer_stored(now);
+                }
+                self.folder.linked = Some(pair.certificate);
+                self.folder.has_key_files = true;
+                self.folder.emptied = None;
+                self.folder.must_rewrite_pair = false;
+            }
+            Write::Records(records) => {
+                self.folder.has_key_files =
+                    records.request.is_some() || self.folder.linked.is_some();
+                self.folder.records = records;
+                self.folder.must_rewrite_records = false;
+                self.request_saved();
+            }
+            Write::Copies => self.folder.lacks_copies = false,
+        }
+    }
+
+    pub(super) fn folder_failed(&mut self, now: Now, error: &Error) {
+        self.folder.trouble = Some(Condition::new(Reason::StoreFailed, error));
+        self.folder.retry.fail(now.mono, self.rng.f64(), None);
+    }
+
+    /// `is_still_member` is false if the kubeconfig has gone, or has just named another cluster.
+    pub(super) fn folder_inspected(
+        &mut self,
+        now: Now,
+        contents: Result<FolderContents, Error>,
+        is_still_member: bool,
+    ) {
+        self.folder.is_inspectable = contents.is_ok();
+        let contents = match contents {
+            Ok(contents) => contents,
+            Err(error) => {
+                self.folder.emptied = self.folder.emptied.and(Some(Emptied::Restoring));
+                if self.folder.may_write(now) {
+                    self.folder_failed(now, &error);
+                }
+                return;
+            }
+        };
+        let linked_before = self.folder.linked.take();
+        let had_key_files = self.folder.has_key_files || self.folder.emptied.is_some();
+        self.folder.linked = contents.linked.as_ref().map(|pair| pair.certificate.clone());
+        self.folder.has_key_files = contents.has_key_files;
+        self.folder.records = contents.records;
+        self.folder.lacks_copies = contents.lacks_copies;
+
+        if had_key_files && !contents.has_key_files {
+            self.folder_emptied(now, is_still_member);
+        } else {
+            self.folder.emptied = None;
+            match contents.linked {
+                _ if self.folder.linked == linked_before => {}
+                Some(pair) if self.is_current(&pair) || self.is_answer(&pair) => {}
+                Some(pair) => self.consider_other_writers(now, pair),
+                None => self.warn("the stored certificate is gone or damaged; writing it again"),
+            }
+        }
+    }
+
+    /// While a write is owed, only that write can show that the folder works again.
+    pub(super) fn review_folder_trouble(&mut self, now: Now) {
+        if self.folder.trouble.is_none() || !self.folder.is_inspectable {
+            return;
+        }
+        let owes_placeholder = self.settings.wants_placeholder && self.own().is_none();
+        if self.owed_write(now).is_none() && !owes_placeholder {
+            self.folder.recover();
+        }
+    }
+
+    /// An accident is undone from memory. A reset is not: its purpose is that the keys are gone.
+    fn folder_emptied(&mut self, now: Now, is_still_member: bool) {
+        let defect = self.current.as_ref().and_then(|current| current.defect());
+        let is_former_clusters = matches!(defect, Some(Fault::UntrustedIssuer { .. }));
+        if !is_still_member || (is_former_clusters && self.cluster.is_some()) {
+            return self.forget_keys(now);
+        }
+        let wait = if self.cluster.is_some() { RESET_TAKES } else { Duration::ZERO };
+        self.folder.emptied.get_or_insert(Emptied::WaitingUntil(now.mono + wait));
+        if self.folder.restore_at().is_some_and(|time| now.mono >= time) {
+            self.folder.emptied = Some(Emptied::Restoring);
+            self.warn("the certificate folder was emptied; writing it again");
+        }
+    }
+
+    fn forget_keys(&mut self, now: Now) {
+        self.folder.emptied = None;
+        self.current = None;
+        self.saved_state = SavedState::default();
+        self.leave_cluster(now);
+        let news = "the certificate folder was emptied and the node has left its cluster, so its \
+            keys are forgotten";
+        self.outbox.push_back(Action::Inform(news.into()));
+    }
+
+    /// The first difference between the folder and what should be in it.
+    fn owed_write(&self, now: Now) -> Option<Write> {
+        let records = Records {
+            request: self.work.request().cloned(),
+            refusal: self.refusal.clone(),
+            state: self.saved_state.clone(),
+        };
+        if self.folder.must_rewrite_records || records != self.folder.records {
+            return Some(Write::Records(records));
+        }
+        if let Some(answer) =
+            self.work.answer().filter(|it| now.wall >= it.certificate.not_before())
+        {
+            return Some(Write::Pair(answer.clone()));
+        }
+        if let Some(current) =
+            self.own().filter(|_| self.folder.must_rewrite_pair || !self.is_on_disk())
+        {
+            return Some(Write::Pair(current.pair.clone()));
+        }
+        self.folder.lacks_copies.then_some(Write::Copies)
+    }
+
+    fn is_current(&self, pair: &Pair) -> bool {
+        self.current.as_ref().is_some_and(|current| current.pair.certificate == pair.certificate)
+    }
+
+    fn is_answer(&self, pair: &Pair) -> bool {
+        self.work.answer().is_some_and(|answer| answer.certificate == pair.certificate)
+    }
+}
+
+/// `kubeadm reset` empties the folder first, and removes the kubeconfig within this time.
+const RESET_TAKES: Duration = Duration::from_secs(10);
