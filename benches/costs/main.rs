@@ -8,6 +8,7 @@ mod fleet;
 mod handshakes;
 #[path = "../../tests/cluster/harness/mod.rs"]
 mod harness;
+mod list;
 mod node;
 mod scale;
 
@@ -16,9 +17,14 @@ use std::time::{Duration, Instant};
 type Benchmark = (&'static str, fn());
 
 fn main() {
+    if let Some(kubeconfig) = std::env::var_os(list::AS_CHILD) {
+        return list::with_kube(kubeconfig.as_ref());
+    }
     let chosen = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect::<Vec<_>>();
     let on_one_node: &[Benchmark] = &[
         ("node", node::beside_the_kubelet),
+        ("rest", node::calls_at_rest),
+        ("list", list::compare),
         ("soak", node::soak),
         ("handshakes", handshakes::compare),
         ("fleet", fleet::simulate),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::api::{Api, Patch, WatchEvent, WatchParams};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::process::{Process, Signal, kubelet_certs};
 use crate::common::{CURRENT, stored};
@@ -73,6 +73,45 @@ pub fn beside_the_kubelet() {
         context_switches(process).into_iter().map(grown).sum::<u64>() as f64 / 90.0
     });
     println!("context switches a second, over 90 s at rest: {own:.2}; kubelet {theirs:.0}");
+}
+
+/// Twenty idle managers, so that ten minutes give a fair mean of watches that last five to ten.
+pub fn calls_at_rest() {
+    const MANAGERS: usize = 20;
+    const REST: Duration = Duration::from_secs(620);
+    let plane = Plane::start().with_signer();
+    approve_everything(&plane);
+    let nodes = (0..MANAGERS).map(|index| plane.node(&format!("idle-{index}"), &["192.0.2.1"]));
+    let nodes = nodes.collect::<Vec<_>>();
+    let runs = nodes.iter().map(|node| node.run("")).collect::<Vec<_>>();
+    runs.iter().for_each(|run| assert_eq!(run.reaches("Ready").0, 200));
+    let calls_of = |node: &TestNode<'_>| plane.calls(&format!("system:node:{}", node.name));
+    let before = nodes.iter().map(|node| calls_of(node).len()).collect::<Vec<_>>();
+    std::thread::sleep(REST);
+
+    // Each manager's calls at rest, with the time since its last watch began.
+    let mut gaps = Vec::new();
+    for (node, before) in nodes.iter().zip(before) {
+        let calls = calls_of(node);
+        let time = |call: &Value| {
+            humantime::parse_rfc3339(&text(&call["requestReceivedTimestamp"])).unwrap()
+        };
+        let is_watch =
+            |call: &&Value| call["verb"] == "watch" && call["objectRef"]["resource"] == "nodes";
+        let last_watch = calls[..before].iter().rfind(is_watch).unwrap();
+        let times = [last_watch].into_iter().chain(&calls[before..]).map(time).collect::<Vec<_>>();
+        gaps.extend(
+            times.windows(2).map(|pair| pair[1].duration_since(pair[0]).unwrap().as_secs_f64()),
+        );
+    }
+    let shortest = gaps.iter().copied().fold(f64::INFINITY, f64::min);
+    println!(
+        "at rest, {MANAGERS} managers made {} calls in {} s; between two calls of one manager: \
+         median {:.0} s, shortest {shortest:.0} s",
+        gaps.len(),
+        REST.as_secs(),
+        median(gaps.clone()),
+    );
 }
 
 /// Ten thousand rotations, from the standalone CA because a cluster's pace would take 28 hours.
