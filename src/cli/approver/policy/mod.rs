@@ -1,6 +1,7 @@
 //! Whether a node may have the names that it asks for.
 
 mod advice;
+mod der;
 mod node_request;
 mod ownership;
 mod parsed_request;

@@ -15,6 +15,7 @@ use x509_parser::prelude::{
 };
 use x509_parser::public_key::PublicKey;
 
+use super::der::{children, contents, elements, is_primitive, only, walk};
 use crate::certificate::Subject;
 use crate::{Error, Name, Template};
 
@@ -155,11 +156,8 @@ fn is_dns_name_or_ip(name: &Any<'_>) -> bool {
 /// The signer copies an OU, a locality and the like into the certificate, and drops a value whose
 /// type Go does not take for text.
 fn is_plain_subject(info: &X509CertificationRequestInfo<'_>) -> bool {
-    let is_text = |value: &Any<'_>| {
-        value.class() == Class::Universal
-            && value.header.is_primitive()
-            && matches!(value.tag(), Tag::Utf8String | Tag::PrintableString | Tag::Ia5String)
-    };
+    let text_types = [Tag::Utf8String, Tag::PrintableString, Tag::Ia5String];
+    let is_text = |value| text_types.iter().any(|tag| is_primitive(value, *tag));
     info.subject.iter_attributes().count() == 2
         && info.subject.iter_attributes().all(|attribute| is_text(attribute.attr_value()))
 }
@@ -197,18 +195,39 @@ fn extensions<'a>(info: &'a X509CertificationRequestInfo<'a>) -> Option<&'a [X50
     if lists.next().is_some() {
         return None;
     }
-    let [_type, values] = <[_; 2]>::try_from(elements(attribute.data)?).ok()?;
-    let encoded = elements(only(values.data)?.data)?;
+    let encoded = encoded_extensions(attribute)?;
     let distinct = extensions.iter().map(|it| it.oid.as_bytes()).collect::<HashSet<_>>();
     let is_whole = encoded.len() == distinct.len() && extensions.iter().all(are_names_fully_parsed);
     is_whole.then_some(extensions)
+}
+
+/// Go passes over an attribute in which any tag is not exactly right, where x509-parser looks only
+/// at the tag's number.
+fn encoded_extensions<'a>(attribute: &Any<'a>) -> Option<Vec<Any<'a>>> {
+    let [kind, values] = <[_; 2]>::try_from(contents(attribute, Tag::Sequence)?).ok()?;
+    let [list] = <[_; 1]>::try_from(contents(&values, Tag::Set)?).ok()?;
+    let extensions = contents(&list, Tag::Sequence)?;
+    let is_plain = |extension| match contents(extension, Tag::Sequence).as_deref() {
+        Some([kind, value]) => {
+            is_primitive(kind, Tag::Oid) && is_primitive(value, Tag::OctetString)
+        }
+        Some([kind, critical, value]) => {
+            is_primitive(kind, Tag::Oid)
+                && is_primitive(critical, Tag::Boolean)
+                && matches!(critical.data, [0 | 0xff])
+                && is_primitive(value, Tag::OctetString)
+        }
+        _ => false,
+    };
+    let are_plain = is_primitive(&kind, Tag::Oid) && extensions.iter().all(is_plain);
+    are_plain.then_some(extensions)
 }
 
 fn are_names_fully_parsed(extension: &X509Extension<'_>) -> bool {
     let ParsedExtension::SubjectAlternativeName(parsed) = extension.parsed_extension() else {
         return true;
     };
-    let Some(encoded) = only(extension.value).and_then(|names| elements(names.data)) else {
+    let Some(encoded) = only(extension.value).and_then(|it| contents(&it, Tag::Sequence)) else {
         return false;
     };
     // Go passes over a DNS name or an IP that is marked as constructed.
@@ -216,35 +235,6 @@ fn are_names_fully_parsed(extension: &X509Extension<'_>) -> bool {
     encoded.len() == parsed.general_names.len()
         && pairs
             .all(|(encoded, name)| Name::from_x509(name).is_none() || is_dns_name_or_ip(encoded))
-}
-
-/// The DER elements at the start of `bytes`, up to the first that cannot be read.
-fn walk(mut bytes: &[u8]) -> impl Iterator<Item = Any<'_>> {
-    std::iter::from_fn(move || {
-        let (rest, element) = Any::from_der(bytes).ok()?;
-        bytes = rest;
-        Some(element)
-    })
-}
-
-fn children(parent: Any<'_>) -> impl Iterator<Item = Any<'_>> {
-    walk(parent.data)
-}
-
-/// The DER elements that fill `bytes` exactly.
-fn elements(mut bytes: &[u8]) -> Option<Vec<Any<'_>>> {
-    let mut elements = Vec::new();
-    while !bytes.is_empty() {
-        let (rest, element) = Any::from_der(bytes).ok()?;
-        elements.push(element);
-        bytes = rest;
-    }
-    Some(elements)
-}
-
-fn only(bytes: &[u8]) -> Option<Any<'_>> {
-    let [element] = <[_; 1]>::try_from(elements(bytes)?).ok()?;
-    Some(element)
 }
 
 fn is_sound(key: &SubjectPublicKeyInfo<'_>) -> bool {

@@ -282,6 +282,7 @@ fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
         | "two blocks"
         | "CRLF"
         | "one request in a header"
+        | "an attribute that Go passes over"
         | "broken signature"
         | "RSA 1024" => {}
         "a name behind an empty set" => {
@@ -330,6 +331,12 @@ fn request_der(node: &str, names: &[Name], twist: &str) -> Vec<u8> {
     if twist == "a name behind an empty set" {
         let end = der.windows(3).position(|bytes| bytes == b"HHH").unwrap() + 3;
         der[end - 14..end].copy_from_slice(&[0x31, 0].repeat(7));
+    }
+    if twist == "an attribute that Go passes over" {
+        // Marks the identifier of the requested extensions as being of the application class.
+        let identifier = [0x06, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 9, 14];
+        let start = der.windows(identifier.len()).position(|bytes| bytes == identifier).unwrap();
+        der[start] |= 0x40;
     }
     *der.last_mut().unwrap() ^= u8::from(twist == "broken signature");
     der
