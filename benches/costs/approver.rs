@@ -1,33 +1,39 @@
 //! `approve` on a large cluster.
 
+mod hostile;
+mod memory_limit;
+
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use crate::common::process::kubelet_certs;
 use crate::harness::{Plane, REQUESTS, text};
-use crate::scale::{file_requests, in_parallel, register};
+use crate::scale::{file_requests, in_parallel, register, write_inventory};
 use crate::{Benchmark, mebibytes, median, time_until};
 
-pub const BENCHMARKS: &[Benchmark] = &[("backlog", backlog), ("scale", scale)];
+pub const BENCHMARKS: &[Benchmark] =
+    &[("backlog", backlog), ("scale", scale), ("hostile", hostile::measure)];
 
 fn backlog() {
     let plane = Plane::start();
     in_parallel(0..1000, |index| register(&plane, index, 0));
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..6 {
+    let inventory = write_inventory(&plane, 5000);
+    let (mut plain, mut attested, mut blind) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..3 {
         file_requests(&plane, 1000);
-        times[round % 2].push(if round % 2 == 0 {
-            approve(&plane, 1000).0
-        } else {
-            approve_blindly(&plane)
-        });
+        plain.push(approve(&plane, 1000, "").seconds);
+        file_requests(&plane, 1000);
+        attested.push(approve(&plane, 1000, &inventory).seconds);
+        file_requests(&plane, 1000);
+        blind.push(approve_blindly(&plane));
     }
-    let [own, blind] = times.map(median);
+    let [plain, attested, blind] = [plain, attested, blind].map(median);
     println!(
-        "1,000 requests, median of 3: {own:.2} s; a blind loop on four connections {blind:.2} s \
-         ({:.2} times)",
-        own / blind
+        "1,000 requests, median of 3: {plain:.2} s, and {attested:.2} s with an inventory of 5,000; \
+         a blind loop on four connections {blind:.2} s ({:.2} and {:.2} times)",
+        plain / blind,
+        attested / blind
     );
 }
 
@@ -36,31 +42,47 @@ fn scale() {
     for nodes in [0..500, 500..5000] {
         let count = nodes.end;
         in_parallel(nodes, |index| register(&plane, index, 50));
-        file_requests(&plane, count);
-        let (time, busy, peak) = approve(&plane, count);
-        println!(
-            "approve, {count} Nodes: {time:.1} s, its own CPU {busy:.2} s, peak memory {peak:.1} MiB"
-        );
+        for flags in [String::new(), write_inventory(&plane, count)] {
+            file_requests(&plane, count);
+            let Cost { seconds, cpu_seconds, peak_mebibytes } = approve(&plane, count, &flags);
+            println!(
+                "{count} Nodes, approve {flags}: {seconds:.1} s, its own CPU {cpu_seconds:.2} s, \
+                 peak memory {peak_mebibytes:.1} MiB"
+            );
+        }
     }
 }
 
-/// The seconds until all are approved, the CPU seconds that the approver used for that, and its
-/// peak memory once the Events are posted too.
-fn approve(plane: &Plane, count: usize) -> (f64, f64, f64) {
+/// The times are until all are approved, and the memory is once the Events are posted too.
+struct Cost {
+    seconds: f64,
+    cpu_seconds: f64,
+    peak_mebibytes: f64,
+}
+
+fn approve(plane: &Plane, count: usize, flags: &str) -> Cost {
     let start = Instant::now();
-    let approver =
-        kubelet_certs(plane.dir(), "approve --kubeconfig admin.conf --metrics-addr 127.0.0.1:0");
+    let words = format!("approve --kubeconfig admin.conf --metrics-addr 127.0.0.1:0 {flags}");
+    let approver = kubelet_certs(plane.dir(), &words);
     let address = approver.address();
     let approvals =
         "kubelet_certs_approver_verdicts_total{reason=\"OwnedByNode\",verdict=\"approve\"}";
     let approved =
         || crate::common::sample(&crate::common::process::get(&address, "/metrics").1, approvals);
-    let time = time_until(start, Duration::from_millis(20), || approved() == Some(count as f64));
-    let schedule = std::fs::read_to_string(format!("/proc/{}/schedstat", approver.id())).unwrap();
-    let busy = schedule.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9;
+    let seconds = time_until(start, Duration::from_millis(20), || approved() == Some(count as f64));
+    let cpu_seconds = cpu_seconds(approver.id());
     let events = || plane.get("/api/v1/events?limit=1")["metadata"]["remainingItemCount"].as_u64();
     time_until(start, Duration::from_millis(500), || events() >= Some(count as u64 - 1));
-    (time, busy, mebibytes(approver.status_field("VmHWM")))
+    Cost { seconds, cpu_seconds, peak_mebibytes: mebibytes(approver.status_field("VmHWM")) }
+}
+
+/// Of all its threads, those that have ended too.
+fn cpu_seconds(process: u32) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let user_and_system = after_name.skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
 fn approve_blindly(plane: &Plane) -> f64 {

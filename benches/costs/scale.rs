@@ -75,3 +75,14 @@ pub fn file_requests(plane: &Plane, count: usize) {
         );
     });
 }
+
+/// Writes an inventory of the first `count` nodes, and returns the flag that names it.
+pub fn write_inventory(plane: &Plane, count: usize) -> String {
+    let entry = |index| {
+        let name = format!("node-{index}");
+        json!({ "name": name, "addresses": [ip(index), format!("{name}.nodes.example.com")] })
+    };
+    let inventory = json!({ "nodes": (0..count).map(entry).collect::<Vec<_>>() });
+    std::fs::write(plane.dir().join("inventory.json"), format!("{inventory:#}")).unwrap();
+    "--inventory inventory.json".to_owned()
+}
