@@ -15,7 +15,9 @@ pub fn log_in(plane: &Plane, account: &str) {
 #[test]
 fn the_api_server_accepts_the_manifests() {
     let everything = "sidecar.enabled=true,approver.hostNetwork=true,approver.dryRun=true,\
-                      approver.apiServer.host=192.0.2.1,approver.args={--allow-cidr=10.0.0.0/8}";
+                      approver.apiServer.host=192.0.2.1,approver.args={--allow-cidr=10.0.0.0/8},\
+                      approver.inventory.configMap=a,approver.clusterApi.kubeconfigSecret=a,\
+                      approver.clusterApi.namespace=default,approver.clusterApi.cluster=a";
     let chart =
         format!("kubelet-certs {DEPLOY}/helm/kubelet-certs -n kube-system --kube-version 1.30.0");
     let rendered =

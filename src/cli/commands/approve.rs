@@ -86,7 +86,7 @@ impl Approve {
 
 fn table(mut outcomes: Vec<Outcome>, is_dry_run: bool) -> String {
     if outcomes.is_empty() {
-        return "No serving request is pending.\n".to_owned();
+        return "No node has a serving request pending.\n".to_owned();
     }
     outcomes.sort_by(|a, b| a.request.cmp(&b.request));
     let row = |Outcome { request, requester, verdict, write_error }| {

@@ -1,5 +1,12 @@
 //! `approve`, with the rights that the chart gives it. Each test has a control plane to itself.
 
+mod conflicts;
+mod differential;
+mod evidence;
+mod hostile;
+mod mutations;
+mod placement;
+
 use serde_json::{Value, json};
 
 use crate::common::eventually;
@@ -8,17 +15,17 @@ use crate::deploy::{DEPLOY, log_in};
 use crate::harness::{Plane, REQUESTS, base64, condition, request_object, spawn};
 use crate::{IP, SECOND_IP};
 
+const APPROVED: &str = "Approved/OwnedByNode";
+const READY: &str = "kubelet_certs_approver_ready";
 const ACCOUNT: &str = "kubelet-certs-approver";
 
 fn install(plane: Plane) -> Plane {
-    spawn(
-        plane.dir(),
-        &format!(
-            "helm install kubelet-certs {DEPLOY}/helm/kubelet-certs -n \
-        kube-system --kubeconfig admin.conf"
-        ),
-    )
-    .succeed();
+    install_with(plane, "")
+}
+
+fn install_with(plane: Plane, helm_flags: &str) -> Plane {
+    let chart = format!("{DEPLOY}/helm/kubelet-certs -n kube-system --kubeconfig admin.conf");
+    spawn(plane.dir(), &format!("helm install kubelet-certs {chart} {helm_flags}")).succeed();
     log_in(&plane, ACCOUNT);
     plane
 }
@@ -48,11 +55,20 @@ fn decided(plane: &Plane, request: &Value) -> String {
     eventually("a verdict", || condition(&plane.reread(request)))
 }
 
+/// Waits until the approver is not ready, in words that have `text`.
+#[track_caller]
+fn await_not_ready(approver: &Process, text: &str) {
+    eventually(text, || {
+        let (status, body) = approver.get("/readyz");
+        (status == 503 && body.contains(text)).then_some(())
+    });
+}
+
 #[test]
 fn two_replicas_serve_honest_nodes_and_refuse_a_liar() {
     let plane = install(Plane::start().with_signer());
     let replicas = [approver(&plane, ""), approver_as_in_a_pod(&plane)];
-    replicas.iter().for_each(|replica| replica.await_metric("kubelet_certs_approver_ready", 1.0));
+    replicas.iter().for_each(|replica| replica.await_metric(READY, 1.0));
     replicas[0].logs("protected from every node: 10.96.0.");
 
     let (ours, stock) =
@@ -100,14 +116,14 @@ fn two_replicas_serve_honest_nodes_and_refuse_a_liar() {
 
     ours.set_addresses(&[IP, SECOND_IP]);
     let owners = stock.file("the owner's? #1", &[SECOND_IP]);
-    assert_eq!(decided(&plane, &owners), "Approved/OwnedByNode", "a liar cannot block the owner");
+    assert_eq!(decided(&plane, &owners), APPROVED, "a liar cannot block the owner");
     assert_eq!(plane.reread(&owners)["metadata"]["labels"], owners["metadata"]["labels"]);
 
     let late = plane.node("late", &["late"]);
     let early = late.file("early", &["192.0.2.12"]);
     plane.await_event("early", "NotInNodeStatus");
     late.set_addresses(&["late", "192.0.2.12"]);
-    assert_eq!(decided(&plane, &early), "Approved/OwnedByNode");
+    assert_eq!(decided(&plane, &early), APPROVED);
 
     let approvals =
         "kubelet_certs_approver_verdicts_total{reason=\"OwnedByNode\",verdict=\"approve\"}";
@@ -133,7 +149,7 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
     let huge = (0..20_000).map(|n| format!("name-{n}.example.com")).collect::<Vec<_>>();
     let huge = request_object(&node.name, "", &huge.iter().map(String::as_str).collect::<Vec<_>>());
     let mut cases = vec![
-        (file("good", &|_| ()), Some("Approved/OwnedByNode")),
+        (file("good", &|_| ()), Some(APPROVED)),
         (node.file("waiting", &[SECOND_IP]), None),
         (file("other-signer", &|it| it["spec"]["signerName"] = "example.com/other".into()), None),
         (file("decided", &|_| ()), Some("Denied/ByHand")),
@@ -148,8 +164,8 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
     let huge = |n| file(&format!("huge-{n}"), &|it| it["spec"] = huge["spec"].clone());
     cases.push((huge(0), Some("Denied/MalformedRequest")));
     for (name, key, verdict) in [
-        ("rsa", "rsa:2048", Some("Approved/OwnedByNode")),
-        ("ed25519", "ed25519", Some("Approved/OwnedByNode")),
+        ("rsa", "rsa:2048", Some(APPROVED)),
+        ("ed25519", "ed25519", Some(APPROVED)),
         ("small-rsa", "rsa:1024", Some("Denied/WeakKey")),
         ("p-521", "ec -pkeyopt ec_paramgen_curve:P-521 -sha512", None),
     ] {
@@ -204,12 +220,12 @@ fn missing_rights_are_named_and_an_outage_is_waited_out() {
     assert_eq!((running.get("/readyz").0, condition(&plane.reread(&request))), (503, None));
 
     plane.kubectl(&format!("apply -f {DEPLOY}/approver.yaml"));
-    assert_eq!(decided(&plane, &request), "Approved/OwnedByNode");
+    assert_eq!(decided(&plane, &request), APPROVED);
     plane.kill_api_server();
-    running.await_metric("kubelet_certs_approver_ready", 0.0);
+    running.await_metric(READY, 0.0);
     plane.start_api_server();
-    assert_eq!(decided(&plane, &node.file("second", &[IP])), "Approved/OwnedByNode");
-    running.await_metric("kubelet_certs_approver_ready", 1.0);
+    assert_eq!(decided(&plane, &node.file("second", &[IP])), APPROVED);
+    running.await_metric(READY, 1.0);
 }
 
 #[test]
@@ -245,7 +261,7 @@ fn a_verdict_that_an_admission_policy_refuses_is_tried_again() {
     // A short staleness limit also shortens the time between reviews.
     let running = approver(&plane, "--stale-node-after 1s");
     running.logs("cannot write the verdict");
-    assert_eq!(decided(&plane, &node.file("free", &[IP])), "Approved/OwnedByNode");
+    assert_eq!(decided(&plane, &node.file("free", &[IP])), APPROVED);
     plane.must("DELETE", &format!("{policies}ybindings/a"), &Value::Null);
-    assert_eq!(decided(&plane, &held), "Approved/OwnedByNode");
+    assert_eq!(decided(&plane, &held), APPROVED);
 }

@@ -36,6 +36,14 @@ impl Plane {
         node
     }
 
+    /// Files a request as this node, and returns the status and the reply.
+    pub fn try_file_as(&self, node: &str, request: &Value) -> (u16, Value) {
+        let as_node = hyper::Request::post(REQUESTS)
+            .header("Impersonate-User", format!("system:node:{node}"))
+            .header("Impersonate-Group", "system:nodes");
+        super::send(&self.admin, as_node, request)
+    }
+
     pub fn approve(&self, request: &Value) {
         self.add_condition(request, "approval", "Approved", "Test", "approved by the test");
     }

@@ -10,6 +10,8 @@ mod outbox;
 mod protocol;
 mod queue;
 mod reads;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -108,14 +110,16 @@ impl Controller {
             self.refresh(now);
         }
         // A verdict from half a list, or from a broken watch, could miss another Node's claim.
-        if self.snapshot.is_settled() {
-            if self.review_at().is_some_and(|at| now.mono >= at) {
+        while self.snapshot.is_settled() {
+            if self.is_review_due(now) {
                 self.review(now);
             }
             self.judge_due(now);
             self.start_writes(now);
             // A verdict may have turned into a wait while it queued for its write.
-            self.judge_due(now);
+            if self.due.is_empty() && !self.is_review_due(now) {
+                break;
+            }
         }
         if self.reads.start(now.mono) {
             self.outbox.actions.push(Action::ReadProtectedAddresses);
@@ -240,6 +244,10 @@ impl Controller {
 
     fn review_at(&self) -> Option<Duration> {
         (self.has_snapshot_changed || !self.postponed.is_empty()).then_some(self.next_review)
+    }
+
+    fn is_review_due(&self, now: Now) -> bool {
+        self.review_at().is_some_and(|at| now.mono >= at)
     }
 
     fn review(&mut self, now: Now) {

@@ -4,6 +4,8 @@
 mod machine;
 mod node;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::time::SystemTime;
 

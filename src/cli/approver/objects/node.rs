@@ -41,32 +41,15 @@ struct RoleLabels {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
 pub(crate) struct NodeStatus {
     #[serde(deserialize_with = "first_addresses")]
     pub(crate) addresses: Vec<NodeAddress>,
     #[serde(rename = "conditions", deserialize_with = "not_ready_since")]
     not_ready_since: Option<SystemTime>,
-    daemon_endpoints: DaemonEndpoints,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DaemonEndpoints {
-    kubelet_endpoint: KubeletEndpoint,
-}
-
-#[derive(Debug, Default, Deserialize)]
-struct KubeletEndpoint {
-    #[serde(rename = "Port")]
-    port: Option<i32>,
 }
 
 impl Node {
-    pub(crate) fn kubelet_port(&self) -> Option<i32> {
-        self.status.daemon_endpoints.kubelet_endpoint.port
-    }
-
     pub(crate) fn info(&self) -> NodeInfo {
         let NodeMetadata { name, uid, deletion_timestamp, labels, .. } = &self.metadata;
         let is_rke1_control_plane =

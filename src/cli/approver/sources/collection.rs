@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use serde::de::DeserializeOwned;
 
-use super::{describe, is_expired, keep_trying};
+use super::{describe, keep_trying};
 use crate::cli::approver::objects::{Machine, NODES, Node};
 use crate::cli::approver::policy::ClusterName;
 use crate::cli::approver::snapshot::{Source, Update};
@@ -39,7 +39,7 @@ pub(super) async fn read<C: Collection>(collection: &C, mut report: impl FnMut(U
 pub(super) async fn follow<C: Collection>(collection: &C, report: &impl Fn(Update)) {
     keep_trying(async || {
         let Err(error) = list_and_watch(collection, report).await;
-        if is_expired(&error) {
+        if error.is_expired_watch() {
             report(Update::ListStarted(C::SOURCE));
         } else {
             report(Update::Failed(C::SOURCE, collection.describe(error.clone())));

@@ -43,7 +43,10 @@ pub(super) fn parse(text: &str) -> Result<Evidence, Error> {
     let inventory = serde_saphyr::from_str_with_options::<Inventory>(text, options);
     let inventory = inventory.map_err(|error| {
         let line = error.location().map_or(1, |location| location.line());
-        mistake(line, format!("{}; write it as {EXAMPLE}", text::printable(&error.to_string())))
+        // The parser goes on with the position, and with advice that is meant for programmers.
+        let words = text::printable(&error.to_string());
+        let cause = words.split(" at line ").next().and_then(|it| it.split("; use ").next());
+        mistake(line, format!("{}; write it as {EXAMPLE}", cause.unwrap_or(&words)))
     })?;
 
     let mut evidence = Evidence::default();
@@ -86,7 +89,7 @@ fn parse_address(word: &Word) -> Result<Name, Error> {
     }
     // 192.0.2.300 would pass for a DNS name, and is a mistyped IP.
     let is_numeric = address.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    if is_numeric || !is_dns_name(&address) {
+    if (is_numeric && address.contains('.')) || !is_dns_name(&address) {
         let cause = format!(
             "{} is neither an IP nor a DNS name; write each address as an item of its own, with \
              no range, port or wildcard",

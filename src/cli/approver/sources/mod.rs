@@ -106,8 +106,3 @@ async fn keep_trying(attempt: impl AsyncFn() -> ApiError) {
         clock.sleep_until(retry.fail(clock.now().mono, rng.f64(), error.retry_after())).await;
     }
 }
-
-/// Whether the server only asks for a new list, which is routine.
-fn is_expired(error: &ApiError) -> bool {
-    error.code() == Some(410)
-}

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use serde::de::IgnoredAny;
 
-use super::{describe, is_expired, keep_trying};
+use super::{describe, keep_trying};
 use crate::cli::approver::controller::{Event, Observed};
 use crate::cli::approver::objects::{REQUESTS, Request};
 use crate::cluster::{Api, ApiError, Change, Selection};
@@ -21,7 +21,7 @@ pub(crate) async fn list(api: &Api, report: &impl Fn(Event)) -> Result<(), ApiEr
 pub(crate) async fn follow(api: &Api, report: &impl Fn(Event)) {
     keep_trying(async || {
         let Err(error) = watch_and_list(api, report).await;
-        if !is_expired(&error) {
+        if !error.is_expired_watch() {
             report(Event::RequestsUnreadable(describe(error.clone())));
         }
         error
