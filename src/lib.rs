@@ -37,9 +37,6 @@
 //! | `cli` | yes | the `kubelet-certs` command, which picks k8s-openapi's version itself |
 //! | `testing` | no | the `testing` module: an in-memory signer and a settable clock |
 
-// The command uses parts of the core that a library host does not.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
-
 #[cfg(not(any(feature = "ring", feature = "aws-lc-rs")))]
 compile_error!("kubelet-certs needs a crypto back end: turn on its `ring` or `aws-lc-rs` feature");
 

@@ -1,8 +1,7 @@
 //! Turns values into text that is safe in a log line and on a terminal.
 
-use std::error::Error;
 use std::fmt::Display;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 /// Escapes whatever could start a line, move the cursor or reorder text, and bounds the length.
 pub(crate) fn printable(text: &str) -> String {
@@ -42,6 +41,7 @@ pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// A time, and how far it is from `now`: `TIME (in 5h)` or `TIME (3m ago)`.
+#[cfg(feature = "cli")]
 pub(crate) fn moment(at: SystemTime, now: SystemTime) -> String {
     match at.duration_since(now) {
         Ok(ahead) => format!("{} (in {})", time(at), span(ahead)),
@@ -55,7 +55,8 @@ pub(crate) fn time(time: SystemTime) -> String {
 }
 
 /// The two largest units, as kubectl shows an age: `45s`, `3m20s`, `5h2m`, `364d`.
-pub(crate) fn span(duration: Duration) -> String {
+#[cfg(any(test, feature = "kube"))]
+pub(crate) fn span(duration: std::time::Duration) -> String {
     let seconds = duration.as_secs();
     let (days, hours, minutes) = (seconds / 86_400, seconds / 3600, seconds / 60);
     let (large, small) = match seconds {
@@ -71,7 +72,8 @@ pub(crate) fn span(duration: Duration) -> String {
 }
 
 /// The innermost cause, which for network errors is the only one that says what happened.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+#[cfg(feature = "kube")]
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let mut cause = error;
     while let Some(source) = cause.source() {
         cause = source;
@@ -96,6 +98,8 @@ const MOST_LISTED: usize = 20;
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

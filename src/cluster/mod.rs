@@ -20,8 +20,10 @@ pub(crate) use api::Api;
 pub(crate) use credentials::Source;
 pub(crate) use error::ApiError;
 pub(crate) use events::ClusterEvent;
+#[cfg(feature = "cli")]
 pub(crate) use objects::path_segment;
 pub(crate) use own_node::OwnNode;
 pub(crate) use signer::CsrSigner;
+#[cfg(feature = "cli")]
 pub(crate) use transport::host;
 pub(crate) use watch::{Change, Selection, Versioned};

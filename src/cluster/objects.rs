@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequestCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
@@ -61,7 +60,9 @@ pub(crate) fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>
 }
 
 /// Escapes a name for a URL's path. A request's name may hold spaces, `?` or `#`.
+#[cfg(feature = "cli")]
 pub(crate) fn path_segment(name: &str) -> String {
+    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(name, ESCAPED).to_string()
 }

@@ -91,7 +91,7 @@ impl<S: Signer> Executor<S> {
         match action {
             Action::Inspect => {
                 let inspection = self.files.inspect().await;
-                self.handle(Event::Inspected(inspection));
+                self.handle(Event::Inspected(Box::new(inspection)));
             }
             Action::MakePlaceholder { node_name } => {
                 if let Some(made) =

@@ -38,7 +38,7 @@ impl NodeIps {
         }
     }
 
-    pub(super) fn prefers_ipv6(&self) -> bool {
+    pub(crate) fn prefers_ipv6(&self) -> bool {
         self.0.first().is_some_and(IpAddr::is_ipv6)
     }
 }

@@ -66,19 +66,6 @@ impl AddressSettings {
         Ok(ips.iter().map(internal).chain([hostname]).collect())
     }
 
-    /// As [`Self::addresses`], but where a kubelet would give up for want of a default route, takes
-    /// any address of the host, and failing that loopback.
-    pub(crate) fn addresses_or_loopback(&self, host: &Host) -> Result<Vec<NodeAddress>, Error> {
-        self.addresses(host).or_else(|_| {
-            let own = host.interfaces.iter().map(|entry| entry.ip);
-            let ip = self.prefer(own.filter(|ip| is_global_unicast(*ip)));
-            let loopback = if self.node_ips.prefers_ipv6() { "::1" } else { "127.0.0.1" };
-            let mut settings = self.clone();
-            settings.node_ips = ip.map_or(loopback.to_owned(), |ip| ip.to_string()).parse()?;
-            settings.addresses(host)
-        })
-    }
-
     fn overridden(&self) -> Option<&str> {
         self.hostname_override.as_deref().filter(|name| !name.is_empty())
     }

@@ -126,7 +126,7 @@ impl Rotation {
             Write::Records(records) => {
                 self.folder.has_key_files =
                     records.request.is_some() || self.folder.linked.is_some();
-                self.folder.records = records;
+                self.folder.records = *records;
                 self.folder.must_rewrite_records = false;
                 self.request_saved();
             }
@@ -221,7 +221,7 @@ impl Rotation {
             state: self.saved_state.clone(),
         };
         if self.folder.must_rewrite_records || records != self.folder.records {
-            return Some(Write::Records(records));
+            return Some(Write::Records(Box::new(records)));
         }
         if let Some(answer) =
             self.work.answer().filter(|it| now.wall >= it.certificate.not_before())

@@ -124,7 +124,7 @@ impl Rotation {
             Event::Node(report) => self.node_changed(now, report),
             Event::RenewNow => self.renew_now(),
             Event::WakeUp => self.inspect_next(),
-            Event::Inspected(inspection) => self.inspected(now, inspection),
+            Event::Inspected(inspection) => self.inspected(now, *inspection),
             Event::PlaceholderMade(made) => self.placeholder_made(now, made),
             Event::RequestMade(made) => self.request_made(now, made),
             Event::Written(outcome) => self.written(now, outcome),

@@ -63,7 +63,7 @@ pub(crate) enum Event {
     RenewNow,
     /// It is time for the regular inspection.
     WakeUp,
-    Inspected(Inspection),
+    Inspected(Box<Inspection>),
     PlaceholderMade(Result<Pair, Error>),
     RequestMade(Result<KeyedRequest, Error>),
     Written(Result<(), Error>),
@@ -109,7 +109,7 @@ pub(crate) enum Write {
     /// Put this pair behind the current link.
     Pair(Pair),
     /// Save these, and remove those that are absent.
-    Records(Records),
+    Records(Box<Records>),
     /// Bring the files that are only for others to read up to date.
     Copies,
 }

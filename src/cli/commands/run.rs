@@ -16,7 +16,7 @@ use crate::cli::sidecar::{self, KubeletCondition, Sidecar, SidecarSettings};
 use crate::cli::{http, output, signals};
 use crate::cluster::{Api, Source};
 use crate::manager::Built;
-use crate::node::{self, AddressSettings, Host, NodeIps};
+use crate::node::{self, AddressSettings, Host, NodeAddress, NodeIps};
 use crate::store::{Access, names};
 use crate::{Builder, Error, ErrorKind, KeyType, Manager, Metrics, Reason, Status, clock, text};
 
@@ -181,7 +181,7 @@ impl Run {
             let name = settings
                 .node_name(&host)
                 .map_err(|error| error.about("set --node-name, as the host name will not do"))?;
-            let (_, addresses) = watch::channel(settings.addresses_or_loopback(&host)?);
+            let (_, addresses) = watch::channel(standalone_addresses(settings, &host)?);
             return Ok((self.builder(Some(name), metrics)?.standalone(addresses)?, None));
         }
         let source = flags::kubeconfig(self.kubeconfig.clone(), None);
@@ -256,6 +256,24 @@ impl Run {
             fields.into_iter().filter_map(|(label, value)| Some((label, value?))),
         ))
     }
+}
+
+/// The addresses that a kubelet would report. Where it would give up for want of a default route,
+/// this takes any address of the host, and failing that loopback.
+fn standalone_addresses(
+    mut settings: AddressSettings,
+    host: &Host,
+) -> Result<Vec<NodeAddress>, Error> {
+    if let Ok(addresses) = settings.addresses(host) {
+        return Ok(addresses);
+    }
+    let prefers_ipv6 = settings.node_ips.prefers_ipv6();
+    let own =
+        host.interfaces.iter().map(|entry| entry.ip).filter(|ip| node::is_global_unicast(*ip));
+    let loopback = if prefers_ipv6 { "::1" } else { "127.0.0.1" };
+    let ip = own.min_by_key(|ip| ip.is_ipv6() != prefers_ipv6);
+    settings.node_ips = ip.map_or(loopback.to_owned(), |ip| ip.to_string()).parse()?;
+    settings.addresses(host)
 }
 
 /// Ready once a valid certificate is stored. Whatever else is wrong is listed either way.

@@ -248,7 +248,7 @@ impl World {
         match action {
             Action::Inspect => {
                 let inspection = self.inspect();
-                self.tell(Event::Inspected(inspection));
+                self.tell(Event::Inspected(Box::new(inspection)));
             }
             Action::MakePlaceholder { .. } => {
                 let (serial, now) = (self.rng.u64(..), self.now().wall);
@@ -276,7 +276,7 @@ impl World {
                         self.folder.linked = Some(pair);
                         self.folder.is_kubelets_link = false;
                     }
-                    Write::Records(records) => self.folder.records = records,
+                    Write::Records(records) => self.folder.records = *records,
                     Write::Copies => {}
                 }
                 self.tell(Event::Written(Ok(())));
