@@ -9,6 +9,7 @@ mod http;
 mod logging;
 mod output;
 mod probe;
+mod rollout;
 mod sidecar;
 mod signals;
 
@@ -82,6 +83,9 @@ fn runtime_that_survives_sigusr1() -> Result<Runtime, Error> {
 }
 
 async fn run_until_stopped(command: Command) -> Result<ExitCode, Error> {
+    if command.handles_termination() {
+        return command.run().await;
+    }
     let termination = signals::termination(command.is_long_running())?;
     tokio::select! {
         outcome = command.run() => outcome,

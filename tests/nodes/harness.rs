@@ -22,6 +22,7 @@ pub struct Node {
 pub const CP: Node = Node { name: "cp", number: 10 };
 pub const W1: Node = Node { name: "w1", number: 11 };
 pub const W2: Node = Node { name: "w2", number: 12 };
+pub const W3: Node = Node { name: "w3", number: 13 };
 
 /// Every node is destroyed when this is dropped.
 pub struct Cluster {
@@ -61,7 +62,9 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         self.stage("the end");
         if std::thread::panicking() {
-            for query in ["get nodes,pods,csr -A -o wide", "get events -A"] {
+            for query in
+                ["get nodes,pods,csr -A -o wide", "get events -A --field-selector type=Warning"]
+            {
                 let output = run(&mut outside(&format!("kubectl --request-timeout=5s {query}")));
                 eprintln!("{}", text(&output));
             }

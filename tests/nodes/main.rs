@@ -2,5 +2,9 @@
 //!
 //! A cluster takes half a minute to build, so each test takes one through several named stages.
 
+mod benchmark;
+mod enable;
+mod extended;
 mod harness;
+mod rollout;
 mod sidecar;

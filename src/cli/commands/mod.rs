@@ -3,6 +3,8 @@
 mod approve;
 mod check;
 mod check_output;
+mod disable;
+mod enable;
 mod run;
 mod status;
 
@@ -11,7 +13,7 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Subcommand};
 
-use super::{Cli, flags, output, sidecar};
+use super::{Cli, flags, output, rollout, sidecar};
 use crate::Error;
 
 #[derive(Subcommand)]
@@ -19,7 +21,15 @@ pub(super) enum Command {
     Run(run::Run),
     Approve(approve::Approve),
     Check(check::Check),
+    Enable(enable::Enable),
+    Disable(disable::Disable),
     Status(status::Show),
+    /// What `enable` and `disable` run in a pod on each node
+    #[command(hide = true)]
+    RolloutAgent {
+        /// The change to make, as JSON
+        task: String,
+    },
     /// Stop the host's kubelet so that its supervisor restarts it
     ///
     /// It is meant for `run --on-change` in an image with no shell. It needs root and the host's
@@ -37,7 +47,7 @@ pub(super) enum Command {
     /// Print the manual page, or that of one command
     Man {
         /// The command
-        #[arg(value_parser = ["run", "approve", "check", "status", "restart-kubelet"])]
+        #[arg(value_parser = ["run", "approve", "check", "enable", "disable", "status", "restart-kubelet"])]
         command: Option<String>,
     },
 }
@@ -60,12 +70,20 @@ impl Command {
         }
     }
 
+    /// Whether it listens for SIGTERM itself, because it has an edit to undo before it ends.
+    pub(super) fn handles_termination(&self) -> bool {
+        matches!(self, Self::RolloutAgent { .. })
+    }
+
     pub(super) async fn run(self) -> Result<ExitCode, Error> {
         let mut bytes = Vec::new();
         match self {
             Self::Run(run) => return Box::pin(run.run()).await,
             Self::Approve(approve) => return Box::pin(approve.run()).await,
             Self::Check(check) => return Box::pin(check.run()).await,
+            Self::Enable(enable) => return Box::pin(enable.run()).await,
+            Self::Disable(disable) => return Box::pin(disable.run()).await,
+            Self::RolloutAgent { task } => return Box::pin(rollout::agent::run(&task)).await,
             Self::Status(status) => return Box::pin(status.run()).await,
             Self::RestartKubelet { timeout } => {
                 let (old, new) = sidecar::restart_kubelet(timeout).await?;

@@ -11,7 +11,7 @@ pub(crate) mod systemd;
 use std::time::SystemTime;
 
 pub(crate) use command::Command;
-pub(crate) use restart::restart_kubelet;
+pub(crate) use restart::{kubelets, restart_kubelet};
 pub(crate) use runner::{KubeletCondition, Sidecar, SidecarSettings};
 
 use crate::certificate::Pair;

@@ -46,7 +46,7 @@ pub(crate) async fn restart_kubelet(limit: Duration) -> Result<(Pid, Pid), Error
 }
 
 /// Any pod can name a process `kubelet`, but its parent is then the container's shim.
-fn kubelets() -> Vec<Pid> {
+pub(crate) fn kubelets() -> Vec<Pid> {
     let own_user = rustix::process::geteuid().as_raw();
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let kubelet = |process: fs::DirEntry| {

@@ -1,0 +1,172 @@
+//! The settings that a rollout changes, and how each is read from and written to its file.
+
+mod document;
+mod outline;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Value, json};
+
+use crate::Error;
+use document::Document;
+use document::Key::{self, Index, Name};
+
+/// The API server's flag, without its dashes.
+pub(super) const CA_FLAG: &str = "kubelet-certificate-authority";
+const BOOTSTRAP: &[Key<'_>] = &[Name("serverTLSBootstrap")];
+const EXTRA_ARGS: &[Key<'_>] = &[Name("apiServer"), Name("extraArgs")];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Setting {
+    /// `serverTLSBootstrap`, in a KubeletConfiguration.
+    ServerTlsBootstrap,
+    /// `--kubelet-certificate-authority`, in the API server's static pod.
+    ManifestFlag,
+    /// The same flag, in kubeadm's ClusterConfiguration.
+    KubeadmFlag,
+}
+
+/// Whether a value that [`Setting::read`] gave turns its setting on.
+pub(super) fn is_on(value: &Value) -> bool {
+    value == true || value.as_str().is_some_and(|path| !path.is_empty())
+}
+
+/// The value at a top-level key of a YAML or JSON text, or null.
+pub(super) fn field(text: &str, name: &str) -> Result<Value, Error> {
+    Ok(Document::parse(text)?.get(&[Name(name)]).cloned().unwrap_or_default())
+}
+
+impl Setting {
+    /// The setting's value, or null if it is absent.
+    pub(super) fn read(self, text: &str) -> Result<Value, Error> {
+        let document = Document::parse(text)?;
+        let place = self.place(&document)?;
+        let Some(entry) = document.get(&place.entry) else { return Ok(Value::Null) };
+        Ok(match place.form {
+            Form::Bare => entry.clone(),
+            Form::Word => json!(entry.as_str().and_then(flag_value)),
+            Form::NameAndValue => entry["value"].clone(),
+        })
+    }
+
+    /// The text with the setting at `value`, or without it if that is null.
+    pub(super) fn write(self, text: &str, value: &Value) -> Result<String, Error> {
+        if self.read(text)? == *value {
+            return Ok(text.to_owned());
+        }
+        let document = Document::parse(text)?;
+        let Place { entry, form } = self.place(&document)?;
+        let edited = match (value, form) {
+            (Value::Null, _) if self == Self::KubeadmFlag && has_one_extra_arg(&document) => {
+                document.remove(EXTRA_ARGS)?
+            }
+            (Value::Null, _) => document.remove(&entry)?,
+            (_, Form::Bare) => document.set(&entry, value.clone())?,
+            (_, Form::Word) => {
+                let path = value.as_str().unwrap_or_default();
+                document.set(&entry, json!(format!("--{CA_FLAG}={path}")))?
+            }
+            (_, Form::NameAndValue) => {
+                document.set(&entry, json!({"name": CA_FLAG, "value": value}))?
+            }
+        };
+        let edited = edited.into_text();
+        if self.read(&edited)? != *value {
+            return Err(Error::invalid("it has the setting more than once; keep only one"));
+        }
+        Ok(edited)
+    }
+
+    fn place(self, document: &Document) -> Result<Place, Error> {
+        let kind = match self {
+            Self::ServerTlsBootstrap => "KubeletConfiguration",
+            Self::ManifestFlag => "Pod",
+            Self::KubeadmFlag => "ClusterConfiguration",
+        };
+        if document.get(&[Name("kind")]).is_none_or(|found| found != kind) {
+            return Err(Error::invalid(format!(
+                "it is not a {kind}; check that it is the right file"
+            )));
+        }
+        match self {
+            Self::ServerTlsBootstrap => Ok(Place { entry: BOOTSTRAP.to_vec(), form: Form::Bare }),
+            Self::ManifestFlag => place_in_manifest(document),
+            Self::KubeadmFlag => place_in_cluster_configuration(document),
+        }
+    }
+}
+
+/// Where a setting is, or would go.
+struct Place {
+    entry: Vec<Key<'static>>,
+    form: Form,
+}
+
+enum Form {
+    Bare,
+    /// `--flag=value`
+    Word,
+    /// `{name: flag, value: value}`
+    NameAndValue,
+}
+
+fn place_in_manifest(document: &Document) -> Result<Place, Error> {
+    let containers = [Name("spec"), Name("containers")];
+    let index = items(document, &containers).iter().position(|it| it["name"] == "kube-apiserver");
+    let index = index.ok_or_else(|| {
+        Error::invalid("it has no container named kube-apiserver; make the change by hand")
+    })?;
+    let list = |name| [containers.as_slice(), &[Index(index), Name(name)]].concat();
+    let (command, args) = (list("command"), list("args"));
+
+    let words = items(document, &command).iter().chain(items(document, &args));
+    let words = words.filter_map(Value::as_str).collect::<Vec<_>>();
+    // A word that is added after a shell's script would be no flag of the API server.
+    let is_direct = words.iter().any(|word| word.rsplit('/').next() == Some("kube-apiserver"));
+    if !is_direct || words.iter().any(|word| word.strip_prefix("--") == Some(CA_FLAG)) {
+        return Err(Error::invalid(
+            "its command is not kube-apiserver and --flag=value words; make the change by hand",
+        ));
+    }
+    let existing = |list: &[Key<'static>]| {
+        let is_flag = |word: &Value| word.as_str().and_then(flag_value).is_some();
+        let index = items(document, list).iter().rposition(is_flag)?;
+        Some([list, &[Index(index)]].concat())
+    };
+    let entry = existing(&args).or_else(|| existing(&command)).unwrap_or_else(|| {
+        let list = if items(document, &args).is_empty() { &command } else { &args };
+        [list.as_slice(), &[Index(items(document, list).len())]].concat()
+    });
+    Ok(Place { entry, form: Form::Word })
+}
+
+fn place_in_cluster_configuration(document: &Document) -> Result<Place, Error> {
+    match document.get(&[Name("apiVersion")]).and_then(Value::as_str) {
+        Some("kubeadm.k8s.io/v1beta3") => {
+            Ok(Place { entry: [EXTRA_ARGS, &[Name(CA_FLAG)]].concat(), form: Form::Bare })
+        }
+        Some("kubeadm.k8s.io/v1beta4") => {
+            let arguments = items(document, EXTRA_ARGS);
+            let index = arguments.iter().rposition(|argument| argument["name"] == CA_FLAG);
+            let entry = [EXTRA_ARGS, &[Index(index.unwrap_or(arguments.len()))]].concat();
+            Ok(Place { entry, form: Form::NameAndValue })
+        }
+        _ => Err(Error::invalid("it is neither v1beta3 nor v1beta4; make the change by hand")),
+    }
+}
+
+fn has_one_extra_arg(document: &Document) -> bool {
+    match document.get(EXTRA_ARGS) {
+        Some(Value::Array(arguments)) => arguments.len() == 1,
+        Some(Value::Object(arguments)) => arguments.len() == 1,
+        _ => false,
+    }
+}
+
+fn items<'a>(document: &'a Document, path: &[Key<'_>]) -> &'a [Value] {
+    document.get(path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn flag_value(word: &str) -> Option<&str> {
+    word.strip_prefix("--")?.strip_prefix(CA_FLAG)?.strip_prefix('=')
+}

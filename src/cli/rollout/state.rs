@@ -1,0 +1,105 @@
+//! What a cluster shows, as plain values.
+
+use std::collections::BTreeSet;
+
+use super::record::Record;
+use super::task::Component;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct ClusterState {
+    /// In the order of their names.
+    pub(super) nodes: Vec<NodeState>,
+    pub(super) approver: Option<ApproverState>,
+    /// What a node that joins would serve, by the `kubelet-config` ConfigMap.
+    pub(super) new_kubelets: Serving,
+    /// Whether an API server would verify after an upgrade, by the `kubeadm-config` ConfigMap.
+    pub(super) new_api_servers_verify: bool,
+    pub(super) record: Record,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct NodeState {
+    pub(super) name: String,
+    pub(super) is_control_plane: bool,
+    /// The label selector matches it, or there is none.
+    pub(super) is_selected: bool,
+    /// Its kubelet has stopped reporting.
+    pub(super) is_down: bool,
+    pub(super) is_windows: bool,
+    pub(super) serving: Serving,
+    /// What the mirror pod of its API server shows, if it has one.
+    pub(super) api_server: Option<ApiServerState>,
+    /// An earlier run has left a pod here.
+    pub(super) has_pod: bool,
+}
+
+/// Where a kubelet's serving certificate comes from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Serving {
+    SelfSigned,
+    /// `serverTLSBootstrap`
+    Bootstrap,
+    /// `tlsCertFile`
+    OwnFile(String),
+    /// The kubelet could not be asked, so only a pod on the node can tell.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct ApiServerState {
+    pub(super) verifies: bool,
+    pub(super) is_ready: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct ApproverState {
+    pub(super) is_available: bool,
+    /// None of its pods will run without help.
+    pub(super) has_failed: bool,
+    /// A Helm release has it, so it is no longer ours to change.
+    pub(super) is_helms: bool,
+}
+
+impl ClusterState {
+    /// The nodes on which a component's setting is not known to be off.
+    pub(super) fn maybe_on(&self, component: Component) -> BTreeSet<String> {
+        let nodes = self.nodes.iter().filter(|node| node.may_be_on(component));
+        nodes.map(|node| node.name.clone()).collect()
+    }
+
+    /// The label selector leaves some node out.
+    pub(super) fn is_partial(&self) -> bool {
+        self.nodes.iter().any(|node| !node.is_selected)
+    }
+
+    pub(super) fn api_servers(&self) -> impl Iterator<Item = &NodeState> {
+        self.nodes.iter().filter(|node| node.is_control_plane || node.api_server.is_some())
+    }
+}
+
+impl NodeState {
+    pub(super) fn may_be_on(&self, component: Component) -> bool {
+        match component {
+            Component::Kubelet => matches!(self.serving, Serving::Bootstrap | Serving::Unknown),
+            Component::ApiServer => self.api_server.map_or(self.is_control_plane, |it| it.verifies),
+        }
+    }
+
+    pub(super) fn has_verifying_api_server(&self) -> bool {
+        self.api_server.is_some_and(|server| server.verifies)
+    }
+
+    pub(super) fn can_run_pod(&self) -> bool {
+        !self.is_down && !self.is_windows
+    }
+
+    /// Whether its certificates come, or may come, from approved requests.
+    pub(super) fn needs_approver(&self) -> bool {
+        match &self.serving {
+            Serving::SelfSigned => false,
+            Serving::Bootstrap | Serving::Unknown => true,
+            Serving::OwnFile(file) => file.ends_with("/kubelet-server-current.pem"),
+        }
+    }
+}
