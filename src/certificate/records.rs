@@ -19,8 +19,10 @@ pub(crate) struct FolderContents {
     /// There is a file for a pair or for a request, whole or damaged.
     pub(crate) has_key_files: bool,
     pub(crate) records: Records,
-    /// One of the files that are only written for others to read is missing or out of date.
-    pub(crate) lacks_copies: bool,
+    /// The separate certificate and key files are wanted, and are not those of the linked pair.
+    pub(crate) lacks_split_files: bool,
+    /// A file that the folder was told to keep, such as the standalone CA, is missing or changed.
+    pub(crate) lacks_kept_files: bool,
 }
 
 /// What a manager has to remember across a restart, besides its certificate.

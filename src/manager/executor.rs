@@ -109,7 +109,8 @@ impl<S: Signer> Executor<S> {
                 let writing = self.files.folder.write(move |folder| match write {
                     Write::Pair(pair) => folder.write_pair(&pair, now),
                     Write::Records(records) => folder.write_records(&records),
-                    Write::Copies => folder.write_copies(),
+                    Write::SplitFiles => folder.write_split_files(),
+                    Write::KeptFiles => folder.write_kept_files(),
                 });
                 let written = writing.await;
                 self.handle(Event::Written(written));

@@ -25,11 +25,14 @@ pub struct Status {
     pub(crate) node_name: Option<String>,
     /// The IP that most clients dial.
     pub(crate) first_ip: Option<IpAddr>,
+    /// The Node has been read, in the cluster that the kubeconfig names now.
     pub(crate) has_read_node: bool,
     /// Nothing that is known calls for another certificate.
     pub(crate) is_fresh: bool,
     /// The certificate is behind the folder's link.
     pub(crate) is_on_disk: bool,
+    /// The separate files, if any are wanted, are up to date too.
+    pub(crate) has_split_files: bool,
     /// Another program stored the certificate.
     pub(crate) is_adopted: bool,
 }
@@ -93,9 +96,10 @@ impl Status {
             uncovered: rotation.uncovered(),
             node_name: rotation.node_name().map(str::to_owned),
             first_ip: rotation.first_ip(),
-            has_read_node: rotation.has_read_node(),
+            has_read_node: rotation.is_in_step_with_cluster(),
             is_fresh: rotation.is_ready(now) && !rotation.needs_certificate(now),
             is_on_disk: rotation.is_on_disk(),
+            has_split_files: rotation.has_split_files(),
             is_adopted: rotation.is_adopted(),
         }
     }

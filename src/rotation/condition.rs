@@ -18,6 +18,7 @@ impl Rotation {
             &self.node.report.trouble,
             &self.signer_trouble,
             &self.node.withheld,
+            &self.folder.side_file_trouble,
         ];
         if let Some(trouble) = troubles.into_iter().flatten().next() {
             return trouble.clone();
@@ -40,10 +41,6 @@ impl Rotation {
     /// `None` until it is certain.
     pub(crate) fn node_name(&self) -> Option<&str> {
         self.node_name.as_deref()
-    }
-
-    pub(crate) fn has_read_node(&self) -> bool {
-        self.is_in_step_with_cluster()
     }
 
     /// The IP that most clients dial.

@@ -15,7 +15,7 @@ pub(super) struct Current {
     pub(super) assessment: Assessment,
     pub(super) schedule: Schedule,
     /// Set if another program stored the pair. Until then, a new address is left to that program.
-    pub(super) other_writers_turn: Option<Duration>,
+    pub(super) adopted_head_start_ends: Option<Duration>,
 }
 
 impl Current {
@@ -30,8 +30,8 @@ impl Current {
         [certificate.not_before(), schedule.renew_at, expired]
             .map(|date| now.mono_at(date))
             .into_iter()
-            .chain([schedule.not_sooner, schedule.clock_set_by])
-            .chain(self.other_writers_turn)
+            .chain([schedule.no_renewal_before, schedule.distrust_clock_until])
+            .chain(self.adopted_head_start_ends)
     }
 
     fn is_another_nodes(&self) -> bool {
@@ -42,12 +42,12 @@ impl Current {
 impl Rotation {
     /// The pair that clients are given. An answer is served even while the disk refuses it.
     pub(crate) fn served(&self) -> Option<&Pair> {
-        self.work.accepted_answer().or(self.own().map(|current| &current.pair))
+        self.work.accepted_answer().or(self.current_of_this_node().map(|current| &current.pair))
     }
 
     /// The stored certificate, unless it is another node's.
     pub(crate) fn certificate(&self) -> Option<&Certificate> {
-        self.own().map(|current| &current.pair.certificate)
+        self.current_of_this_node().map(|current| &current.pair.certificate)
     }
 
     /// Whether the stored certificate is from the signer and valid now.
@@ -57,12 +57,12 @@ impl Rotation {
 
     /// Whether another program stored the certificate.
     pub(crate) fn is_adopted(&self) -> bool {
-        self.own().is_some_and(|current| current.other_writers_turn.is_some())
+        self.current_of_this_node().is_some_and(|current| current.adopted_head_start_ends.is_some())
     }
 
     /// How many of the Node's names the certificate lacks.
     pub(crate) fn uncovered(&self) -> usize {
-        match self.own() {
+        match self.current_of_this_node() {
             Some(current) => count_missing(&current.assessment),
             None => self.node.template.names().len(),
         }
@@ -80,17 +80,18 @@ impl Rotation {
             return true;
         };
         let schedule = &current.schedule;
-        let is_due = now.wall >= schedule.renew_at && now.mono >= schedule.not_sooner;
+        let is_due = now.wall >= schedule.renew_at && now.mono >= schedule.no_renewal_before;
         // A start that is near comes by itself. One that is far off may be the certificate's fault.
         let starts_late = current.pair.certificate.not_before() > now.wall + CLOCK_SKEW
-            && now.mono >= schedule.clock_set_by;
-        let is_our_turn = current.other_writers_turn.is_none_or(|end| now.mono >= end);
+            && now.mono >= schedule.distrust_clock_until;
+        let is_our_turn = current.adopted_head_start_ends.is_none_or(|end| now.mono >= end);
         let lacks_names = self.uncovered() > 0 && is_our_turn;
         let is_asked_for = self.is_forced || self.is_annotated_for_renewal();
         is_asked_for || current.defect().is_some() || is_due || starts_late || lacks_names
     }
 
-    pub(super) fn own(&self) -> Option<&Current> {
+    /// The current pair, unless it is another node's.
+    pub(super) fn current_of_this_node(&self) -> Option<&Current> {
         self.current.as_ref().filter(|current| !current.is_another_nodes())
     }
 
@@ -102,7 +103,11 @@ impl Rotation {
     /// Takes the pair that the folder held at the start.
     pub(super) fn load(&mut self, now: Now, pair: Pair, may_be_kubelets: bool) {
         let schedule = Schedule::loaded(&pair.certificate, self.settings.pacing, now);
-        if may_be_kubelets && is_usable(&self.assess(now, &pair.certificate), now) {
+        // An issuer that is not known yet may turn out to be the cluster's separate signer.
+        let is_tolerable =
+            |fault| matches!(fault, Fault::NamesMissing(_) | Fault::UntrustedIssuer { .. });
+        if may_be_kubelets && self.assess(now, &pair.certificate).faults(now.wall).all(is_tolerable)
+        {
             self.adopt(now, pair);
         } else {
             self.set_current(now, pair, schedule);
@@ -114,10 +119,11 @@ impl Rotation {
         if let Some(old) = self.certificate().filter(|old| !old.is_placeholder()) {
             self.outbox.push_back(Action::ObserveRotation(between(old.not_before(), now.wall)));
         }
-        let short_answers = self.current.as_ref().map_or(0, |old| old.schedule.short_answers);
+        let due_on_arrival_count =
+            self.current.as_ref().map_or(0, |old| old.schedule.due_on_arrival_count);
         let (pacing, draw) = (self.settings.pacing, self.rng.f64());
         let (schedule, warning) =
-            Schedule::answered(&answer.certificate, short_answers, pacing, now, draw);
+            Schedule::answered(&answer.certificate, due_on_arrival_count, pacing, now, draw);
         self.outbox.extend(warning.map(Action::Warn));
         self.set_current(now, answer, schedule);
     }
@@ -129,7 +135,12 @@ impl Rotation {
             return;
         }
         self.adopt(now, pair);
-        if self.uncovered() == 0 && !self.needs_certificate(now) {
+        self.end_work_if_needless(now);
+    }
+
+    /// Gives up the request if another program's certificate has met the need.
+    pub(super) fn end_work_if_needless(&mut self, now: Now) {
+        if self.is_adopted() && self.uncovered() == 0 && !self.needs_certificate(now) {
             self.end_work(now);
         }
     }
@@ -154,7 +165,7 @@ impl Rotation {
         current.assessment = self.assess(now, &current.pair.certificate);
         if was_covered && count_missing(&current.assessment) > 0 {
             let turn = now.mono + OTHER_WRITERS_HEAD_START;
-            current.other_writers_turn = current.other_writers_turn.and(Some(turn));
+            current.adopted_head_start_ends = current.adopted_head_start_ends.and(Some(turn));
         }
         self.current = Some(current);
         if !was_another_nodes {
@@ -163,7 +174,7 @@ impl Rotation {
     }
 
     pub(super) fn next_placeholder(&self, now: Now) -> Option<Action> {
-        let is_needed = self.settings.wants_placeholder && self.own().is_none();
+        let is_needed = self.settings.wants_placeholder && self.current_of_this_node().is_none();
         (is_needed && self.folder.may_write(now))
             .then(|| Action::MakePlaceholder { node_name: self.node_name.clone() })
     }
@@ -181,20 +192,20 @@ impl Rotation {
     fn adopt(&mut self, now: Now, pair: Pair) {
         self.warn(
             "another program stored the certificate, so kubelet-certs leaves it alone and steps in \
-             only if it is not renewed; if the kubelet has serverTLSBootstrap: true, set that to \
-             false or stop kubelet-certs",
+             only if it is not renewed; if the kubelet has serverTLSBootstrap: true, stop \
+             kubelet-certs, or set that to false and have kubelet-certs renew once",
         );
         let schedule = Schedule::adopted(&pair.certificate);
         self.set_current(now, pair, schedule);
         if let Some(current) = &mut self.current {
-            current.other_writers_turn = Some(now.mono + OTHER_WRITERS_HEAD_START);
+            current.adopted_head_start_ends = Some(now.mono + OTHER_WRITERS_HEAD_START);
         }
         self.folder.leave_link_alone();
     }
 
     fn set_current(&mut self, now: Now, pair: Pair, schedule: Schedule) {
         let assessment = self.assess(now, &pair.certificate);
-        self.current = Some(Current { pair, assessment, schedule, other_writers_turn: None });
+        self.current = Some(Current { pair, assessment, schedule, adopted_head_start_ends: None });
         self.warn_if_another_nodes();
     }
 

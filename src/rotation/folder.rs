@@ -16,7 +16,8 @@ pub(super) struct FolderView {
     linked: Option<Certificate>,
     has_key_files: bool,
     records: Records,
-    lacks_copies: bool,
+    lacks_split_files: bool,
+    lacks_kept_files: bool,
     /// A crash may have left a change half done, so each is written once at the start.
     must_rewrite_pair: bool,
     must_rewrite_records: bool,
@@ -28,6 +29,9 @@ pub(super) struct FolderView {
     is_inspectable: bool,
     pub(super) trouble: Option<Condition>,
     retry: Retry,
+    /// The split and kept files fail apart from the rest, so that they cannot hold up a renewal.
+    pub(super) side_file_trouble: Option<Condition>,
+    side_file_retry: Retry,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +47,8 @@ impl FolderView {
             linked: contents.linked.as_ref().map(|pair| pair.certificate.clone()),
             has_key_files: contents.has_key_files,
             records: contents.records.clone(),
-            lacks_copies: contents.lacks_copies,
+            lacks_split_files: contents.lacks_split_files,
+            lacks_kept_files: contents.lacks_kept_files,
             must_rewrite_pair: true,
             must_rewrite_records: true,
             emptied: None,
@@ -51,11 +56,13 @@ impl FolderView {
             is_inspectable: true,
             trouble: None,
             retry: Retry::default(),
+            side_file_trouble: None,
+            side_file_retry: Retry::default(),
         }
     }
 
     pub(super) fn deadlines(&self) -> impl Iterator<Item = Duration> + use<> {
-        self.restore_at().into_iter().chain([self.retry.next()])
+        self.restore_at().into_iter().chain([self.retry.next(), self.side_file_retry.next()])
     }
 
     pub(super) fn may_write(&self, now: Now) -> bool {
@@ -87,6 +94,21 @@ impl Rotation {
         self.certificate().is_some() && self.certificate() == self.folder.linked.as_ref()
     }
 
+    /// Whether the separate files, if any are wanted, are those of the linked pair.
+    pub(crate) fn has_split_files(&self) -> bool {
+        !self.folder.lacks_split_files
+    }
+
+    pub(super) fn next_side_file_write(&self, now: Now) -> Option<Write> {
+        if now.mono < self.folder.side_file_retry.next() {
+            None
+        } else if self.folder.lacks_split_files {
+            Some(Write::SplitFiles)
+        } else {
+            self.folder.lacks_kept_files.then_some(Write::KeptFiles)
+        }
+    }
+
     pub(super) fn next_write(&self, now: Now) -> Option<Write> {
         self.owed_write(now).filter(|_| self.folder.may_write(now))
     }
@@ -104,17 +126,9 @@ impl Rotation {
         let Some(write) = self.folder.writing.take() else {
             return;
         };
-        if let Err(error) = outcome {
-            if self.work.waits_for_disk() {
-                self.outbox.push_back(Action::CountFailure(Reason::StoreFailed));
-            }
-            self.folder_failed(now, &error);
-            // It may have got as far as the link, which must not be taken for another's change.
-            return self.inspect_next();
-        }
-        self.folder.recover();
-        match write {
-            Write::Pair(pair) => {
+        match (write, outcome) {
+            (Write::Pair(pair), Ok(())) => {
+                self.folder.recover();
                 if self.is_answer(&pair) {
                     self.answer_stored(now);
                 }
@@ -122,15 +136,31 @@ impl Rotation {
                 self.folder.has_key_files = true;
                 self.folder.emptied = None;
                 self.folder.must_rewrite_pair = false;
+                self.folder.lacks_split_files = true;
+                self.folder.side_file_retry = Retry::default();
             }
-            Write::Records(records) => {
+            (Write::Records(records), Ok(())) => {
+                self.folder.recover();
                 self.folder.has_key_files =
                     records.request.is_some() || self.folder.linked.is_some();
                 self.folder.records = *records;
                 self.folder.must_rewrite_records = false;
                 self.request_saved();
             }
-            Write::Copies => self.folder.lacks_copies = false,
+            (Write::Pair(_) | Write::Records(_), Err(error)) => {
+                if self.work.waits_for_disk() {
+                    self.outbox.push_back(Action::CountFailure(Reason::StoreFailed));
+                }
+                self.folder_failed(now, &error);
+                // It may have got as far as the link, which must not be taken for another's change.
+                self.inspect_next();
+            }
+            (Write::SplitFiles, Ok(())) => self.folder.lacks_split_files = false,
+            (Write::KeptFiles, Ok(())) => self.folder.lacks_kept_files = false,
+            (Write::SplitFiles | Write::KeptFiles, Err(error)) => {
+                self.folder.side_file_trouble = Some(Condition::new(Reason::StoreFailed, error));
+                self.folder.side_file_retry.fail(now.mono, self.rng.f64(), None);
+            }
         }
     }
 
@@ -139,12 +169,13 @@ impl Rotation {
         self.folder.retry.fail(now.mono, self.rng.f64(), None);
     }
 
-    /// `is_still_member` is false if the kubeconfig has gone, or has just named another cluster.
+    /// `is_in_same_cluster` is false if the kubeconfig has gone, cannot be read, or has just named
+    /// another cluster.
     pub(super) fn folder_inspected(
         &mut self,
         now: Now,
         contents: Result<FolderContents, Error>,
-        is_still_member: bool,
+        is_in_same_cluster: bool,
     ) {
         self.folder.is_inspectable = contents.is_ok();
         let contents = match contents {
@@ -162,10 +193,11 @@ impl Rotation {
         self.folder.linked = contents.linked.as_ref().map(|pair| pair.certificate.clone());
         self.folder.has_key_files = contents.has_key_files;
         self.folder.records = contents.records;
-        self.folder.lacks_copies = contents.lacks_copies;
+        self.folder.lacks_split_files = contents.lacks_split_files;
+        self.folder.lacks_kept_files = contents.lacks_kept_files;
 
         if had_key_files && !contents.has_key_files {
-            self.folder_emptied(now, is_still_member);
+            self.folder_emptied(now, is_in_same_cluster);
         } else {
             self.folder.emptied = None;
             match contents.linked {
@@ -179,20 +211,25 @@ impl Rotation {
 
     /// While a write is owed, only that write can show that the folder works again.
     pub(super) fn review_folder_trouble(&mut self, now: Now) {
+        if !self.folder.lacks_split_files && !self.folder.lacks_kept_files {
+            self.folder.side_file_trouble = None;
+            self.folder.side_file_retry = Retry::default();
+        }
         if self.folder.trouble.is_none() || !self.folder.is_inspectable {
             return;
         }
-        let owes_placeholder = self.settings.wants_placeholder && self.own().is_none();
+        let owes_placeholder =
+            self.settings.wants_placeholder && self.current_of_this_node().is_none();
         if self.owed_write(now).is_none() && !owes_placeholder {
             self.folder.recover();
         }
     }
 
     /// An accident is undone from memory. A reset is not: its purpose is that the keys are gone.
-    fn folder_emptied(&mut self, now: Now, is_still_member: bool) {
+    fn folder_emptied(&mut self, now: Now, is_in_same_cluster: bool) {
         let defect = self.current.as_ref().and_then(|current| current.defect());
         let is_former_clusters = matches!(defect, Some(Fault::UntrustedIssuer { .. }));
-        if !is_still_member || (is_former_clusters && self.cluster.is_some()) {
+        if !is_in_same_cluster || (is_former_clusters && self.cluster.is_some()) {
             return self.forget_keys(now);
         }
         let wait = if self.cluster.is_some() { RESET_TAKES } else { Duration::ZERO };
@@ -208,8 +245,8 @@ impl Rotation {
         self.current = None;
         self.saved_state = SavedState::default();
         self.leave_cluster(now);
-        let news = "the certificate folder was emptied and the node has left its cluster, so its \
-            keys are forgotten";
+        let news = "the certificate folder was emptied and the kubeconfig no longer names the same \
+            cluster, so the keys are forgotten";
         self.outbox.push_back(Action::Inform(news.into()));
     }
 
@@ -228,12 +265,13 @@ impl Rotation {
         {
             return Some(Write::Pair(answer.clone()));
         }
-        if let Some(current) =
-            self.own().filter(|_| self.folder.must_rewrite_pair || !self.is_on_disk())
+        if let Some(current) = self
+            .current_of_this_node()
+            .filter(|_| self.folder.must_rewrite_pair || !self.is_on_disk())
         {
             return Some(Write::Pair(current.pair.clone()));
         }
-        self.folder.lacks_copies.then_some(Write::Copies)
+        None
     }
 
     fn is_current(&self, pair: &Pair) -> bool {

@@ -34,7 +34,7 @@ pub(crate) struct Rotation {
     pub(super) is_kubeconfig_missing: bool,
     pub(super) signer_ca: Option<Authorities>,
     is_signer_ca_unreadable: bool,
-    knowledge: Knowledge,
+    last_inspection: LastInspection,
 
     pub(super) current: Option<Current>,
     pub(super) work: Work,
@@ -57,7 +57,7 @@ pub(crate) struct Rotation {
 /// How recent the last inspection is. Nothing is requested or written on an old one, because
 /// another program may have met the need since, or the node may have been reset.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Knowledge {
+enum LastInspection {
     /// It was made since the process last slept.
     Fresh,
     /// It is good enough to rest on, and not to act on.
@@ -86,7 +86,7 @@ impl Rotation {
             is_kubeconfig_missing: false,
             signer_ca: None,
             is_signer_ca_unreadable: false,
-            knowledge: Knowledge::Due,
+            last_inspection: LastInspection::Due,
             current: None,
             work: Work::Idle,
             folder: FolderView::new(&contents),
@@ -101,7 +101,7 @@ impl Rotation {
             outbox: VecDeque::new(),
         };
         rotation.inspected(now, inspection);
-        rotation.knowledge = Knowledge::Due;
+        rotation.last_inspection = LastInspection::Due;
         if let Some(pair) = stored {
             let may_be_kubelets = settings.is_beside_kubelet && contents.is_kubelets_link;
             rotation.load(now, pair, may_be_kubelets);
@@ -134,7 +134,7 @@ impl Rotation {
     }
 
     pub(crate) fn poll(&mut self, now: Now) -> Option<Action> {
-        if self.outbox.is_empty() && self.knowledge != Knowledge::Due {
+        if self.outbox.is_empty() && self.last_inspection != LastInspection::Due {
             self.review_work(now);
             self.review_folder_trouble(now);
         }
@@ -142,7 +142,8 @@ impl Rotation {
             return Some(action);
         }
         let step = self.next_step(now);
-        if self.knowledge == Knowledge::Due || (step.is_some() && self.knowledge == Knowledge::Old)
+        if self.last_inspection == LastInspection::Due
+            || (step.is_some() && self.last_inspection == LastInspection::Old)
         {
             return Some(Action::Inspect);
         }
@@ -152,7 +153,7 @@ impl Rotation {
             Some(Action::Resume(_)) => self.begin_resume(),
             Some(Action::MakeRequest { .. }) => self.explain_request(),
             Some(_) => {}
-            None => self.knowledge = Knowledge::Old,
+            None => self.last_inspection = LastInspection::Old,
         }
         step
     }
@@ -172,7 +173,7 @@ impl Rotation {
 
     /// Has the next poll start with an inspection.
     pub(super) fn inspect_next(&mut self) {
-        self.knowledge = Knowledge::Due;
+        self.last_inspection = LastInspection::Due;
     }
 
     pub(super) fn warn(&mut self, warning: impl Into<String>) {
@@ -180,7 +181,7 @@ impl Rotation {
     }
 
     /// Whether the Node that we know is the one in the cluster that a request would go to.
-    pub(super) fn is_in_step_with_cluster(&self) -> bool {
+    pub(crate) fn is_in_step_with_cluster(&self) -> bool {
         let read_in = &self.node.report.cluster;
         let is_same = self.cluster.as_ref().is_none_or(|it| it.id.is_same_cluster(read_in));
         self.node.is_read() && is_same && !self.is_kubeconfig_missing
@@ -193,6 +194,7 @@ impl Rotation {
         self.next_placeholder(now)
             .or_else(|| self.next_write(now).map(Action::Write))
             .or_else(|| self.next_request_step(now))
+            .or_else(|| self.next_side_file_write(now).map(Action::Write))
     }
 
     fn renew_now(&mut self) {
@@ -223,7 +225,7 @@ impl Rotation {
     }
 
     fn inspected(&mut self, now: Now, inspection: Inspection) {
-        self.knowledge = Knowledge::Fresh;
+        self.last_inspection = LastInspection::Fresh;
         match inspection.signer_ca {
             Some(Ok(bundle)) => {
                 self.signer_ca = Some(bundle);
@@ -235,7 +237,7 @@ impl Rotation {
             }
             Some(Err(_)) | None => {}
         }
-        let is_still_member = match inspection.kubeconfig {
+        let is_in_same_cluster = match inspection.kubeconfig {
             None => true,
             Some(Kubeconfig::Names(cluster)) => self.cluster_named(now, cluster),
             Some(Kubeconfig::Unreadable) => false,
@@ -246,7 +248,7 @@ impl Rotation {
         };
         self.reassess(now);
         if let Some(contents) = inspection.folder {
-            self.folder_inspected(now, contents, is_still_member);
+            self.folder_inspected(now, contents, is_in_same_cluster);
         }
     }
 

@@ -110,8 +110,10 @@ pub(crate) enum Write {
     Pair(Pair),
     /// Save these, and remove those that are absent.
     Records(Box<Records>),
-    /// Bring the files that are only for others to read up to date.
-    Copies,
+    /// Bring the separate certificate and key files up to date.
+    SplitFiles,
+    /// Write again the files that the folder was told to keep.
+    KeptFiles,
 }
 
 /// What the files that can change under a manager say now.

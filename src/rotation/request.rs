@@ -31,13 +31,13 @@ pub(super) struct Request {
     pub(super) pending: PendingRequest,
     /// `None` until the signer confirms that it has the request.
     pub(super) stage: Option<Stage>,
-    history: History,
-    call: Call,
+    filing: Filing,
+    call: CallState,
 }
 
 /// What this process has done with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum History {
+enum Filing {
     /// It is made. It is not filed before its key is on disk, or a crash would lose the answer.
     Unsaved,
     Saved,
@@ -48,7 +48,7 @@ enum History {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Call {
+enum CallState {
     None,
     Submitting,
     Resuming,
@@ -91,7 +91,7 @@ impl Work {
     pub(super) fn waits_for_disk(&self) -> bool {
         match self {
             Self::Idle => false,
-            Self::Requesting(request) => request.history == History::Unsaved,
+            Self::Requesting(request) => request.filing == Filing::Unsaved,
             Self::Storing { .. } => true,
         }
     }
@@ -107,7 +107,7 @@ impl Rotation {
         // A crash can come between storing an answer and forgetting its request.
         let stored_key = self.current.as_ref().map(|it| it.pair.certificate.public_key());
         if stored_key != Some(pending.keyed.request.public_key()) {
-            self.begin_request(pending, History::Filed);
+            self.begin_request(pending, Filing::Filed);
         }
     }
 
@@ -125,13 +125,13 @@ impl Rotation {
                 Some(Action::MakeRequest { node_name: self.node_name.clone()?, names })
             }
             Work::Requesting(request) => {
-                if request.call != Call::None || now.mono < self.signer_retry.next() {
+                if request.call != CallState::None || now.mono < self.signer_retry.next() {
                     return None;
                 }
                 let keyed = request.pending.keyed.clone();
-                match request.history {
-                    History::Unsaved => None,
-                    History::Saved | History::Submitted if self.is_wanted(&request.pending) => {
+                match request.filing {
+                    Filing::Unsaved => None,
+                    Filing::Saved | Filing::Submitted if self.is_wanted(&request.pending) => {
                         Some(Action::Submit(keyed))
                     }
                     _ => Some(Action::Resume(keyed)),
@@ -175,16 +175,30 @@ impl Rotation {
                 if self.is_ready(now) && is_worse {
                     self.end_work(now);
                 } else if let Issuer::Separate(signer) = issuer {
-                    // It is saved before the answer is, so that no crash costs another request.
-                    self.saved_state.separate_signer = Some(signer);
+                    self.note_separate_signer(now, signer);
                 }
             }
         }
     }
 
+    /// It is saved before the answer is, so that no crash costs another request.
+    fn note_separate_signer(&mut self, now: Now, signer: SeparateSigner) {
+        if self.saved_state.separate_signer.as_ref() == Some(&signer) {
+            return;
+        }
+        self.saved_state.separate_signer = Some(signer);
+        let news = "the answer does not chain to the kubeconfig's CA, so the cluster is taken to \
+            sign with another; `kubelet-certs check` shows whether the API server trusts it";
+        self.outbox.push_back(Action::Inform(news.into()));
+        self.reassess(now);
+        self.end_work_if_needless(now);
+    }
+
     /// Says why a certificate that looks whole is replaced.
     pub(super) fn explain_request(&mut self) {
-        let current = self.own().filter(|current| !current.pair.certificate.is_placeholder());
+        let current = self
+            .current_of_this_node()
+            .filter(|current| !current.pair.certificate.is_placeholder());
         if let Some(defect) = current.and_then(|current| current.defect()) {
             let why = format!("asking for a new certificate, as the stored one {defect}");
             self.outbox.push_back(Action::Inform(why));
@@ -197,7 +211,7 @@ impl Rotation {
                 let cluster = self.cluster.as_ref().map(|it| it.id.clone()).unwrap_or_default();
                 self.begin_request(
                     PendingRequest { keyed, since: now.wall, cluster },
-                    History::Unsaved,
+                    Filing::Unsaved,
                 );
             }
             Err(error) => self.refuse(now, Condition::new(Reason::SigningFailed, error)),
@@ -206,23 +220,23 @@ impl Rotation {
 
     pub(super) fn request_saved(&mut self) {
         if let Work::Requesting(request) = &mut self.work
-            && request.history == History::Unsaved
+            && request.filing == Filing::Unsaved
         {
-            request.history = History::Saved;
+            request.filing = Filing::Saved;
             self.outbox.push_back(Action::CountRequest);
         }
     }
 
     pub(super) fn begin_submit(&mut self) {
         if let Work::Requesting(request) = &mut self.work {
-            request.call = Call::Submitting;
-            request.history = History::Submitted;
+            request.call = CallState::Submitting;
+            request.filing = Filing::Submitted;
         }
     }
 
     pub(super) fn begin_resume(&mut self) {
         if let Work::Requesting(request) = &mut self.work {
-            request.call = Call::Resuming;
+            request.call = CallState::Resuming;
         }
     }
 
@@ -230,7 +244,7 @@ impl Rotation {
         self.note_signer_answered(now);
         if let Work::Requesting(request) = &mut self.work {
             request.stage = Some(stage);
-            request.call = Call::Following;
+            request.call = CallState::Following;
         }
     }
 
@@ -288,8 +302,9 @@ impl Rotation {
         }
     }
 
-    fn begin_request(&mut self, pending: PendingRequest, history: History) {
-        self.work = Work::Requesting(Request { pending, stage: None, history, call: Call::None });
+    fn begin_request(&mut self, pending: PendingRequest, filing: Filing) {
+        self.work =
+            Work::Requesting(Request { pending, stage: None, filing, call: CallState::None });
     }
 
     fn is_wanted(&self, pending: &PendingRequest) -> bool {
@@ -297,12 +312,12 @@ impl Rotation {
     }
 
     fn is_overtaken(&self, now: Now, request: &Request) -> bool {
-        if matches!(request.history, History::Unsaved | History::Saved) {
+        if matches!(request.filing, Filing::Unsaved | Filing::Saved) {
             let is_of_use = self.is_wanted(&request.pending) && self.needs_certificate(now);
             return !is_of_use || !self.is_in_step_with_cluster();
         }
         let is_unapproved =
-            request.call == Call::Following && request.stage == Some(Stage::AwaitingApproval);
+            request.call == CallState::Following && request.stage == Some(Stage::AwaitingApproval);
         let is_outdated =
             self.node.requestable_names().is_some() && !self.is_wanted(&request.pending);
         // Until its successor may be filed, it could still be approved and be of use.
@@ -351,9 +366,9 @@ impl Rotation {
     /// the first attempt instead would let an outage refill the bucket, for a burst of six.
     fn note_signer_answered(&mut self, now: Now) {
         if let Work::Requesting(request) = &mut self.work
-            && request.history == History::Submitted
+            && request.filing == Filing::Submitted
         {
-            request.history = History::Filed;
+            request.filing = Filing::Filed;
             self.bucket.take(now.mono);
         }
         self.signer_trouble = None;
@@ -364,10 +379,10 @@ impl Rotation {
             return;
         };
         // Losing sight of a filed request delays the attempt, and does not fail it.
-        if request.call == Call::Submitting {
+        if request.call == CallState::Submitting {
             self.outbox.push_back(Action::CountFailure(error.condition.reason));
         }
-        request.call = Call::None;
+        request.call = CallState::None;
         self.signer_retry.fail(now.mono, self.rng.f64(), error.retry_after);
         self.signer_trouble = Some(error.condition);
     }

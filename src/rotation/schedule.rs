@@ -22,11 +22,11 @@ pub(crate) fn renewal_window(start: SystemTime, end: SystemTime) -> (SystemTime,
 pub(super) struct Schedule {
     pub(super) renew_at: SystemTime,
     /// Age alone, even expiry, starts no request before this monotonic time.
-    pub(super) not_sooner: Duration,
+    pub(super) no_renewal_before: Duration,
     /// Until this monotonic time, a start that lies ahead is blamed on our own clock.
-    pub(super) clock_set_by: Duration,
+    pub(super) distrust_clock_until: Duration,
     /// How many answers in a row were due on arrival.
-    pub(super) short_answers: u32,
+    pub(super) due_on_arrival_count: u32,
 }
 
 impl Schedule {
@@ -36,7 +36,7 @@ impl Schedule {
         // A local CA shares our clock, which may be slow at boot, and would replace a good
         // certificate by one from the past. A cluster's answer would show the clock to be wrong.
         if pacing == Pacing::Local && now.wall < certificate.not_before() {
-            schedule.clock_set_by = now.mono + Duration::from_mins(10);
+            schedule.distrust_clock_until = now.mono + Duration::from_mins(10);
         }
         schedule
     }
@@ -49,7 +49,7 @@ impl Schedule {
     /// For a fresh answer, with a warning if it is due on arrival. `draw` is random in `0..1`.
     pub(super) fn answered(
         answer: &Certificate,
-        short_answers: u32,
+        due_on_arrival_count: u32,
         pacing: Pacing,
         now: Now,
         draw: f64,
@@ -65,19 +65,19 @@ impl Schedule {
             // A renewal that happens to fall late in the window does not end a run of short answers.
             let (earliest, _) = renewal_window(not_before, not_after);
             if earliest <= soon {
-                schedule.short_answers = short_answers;
+                schedule.due_on_arrival_count = due_on_arrival_count;
             }
             return (schedule, None);
         }
 
         // Renewing at once would be a loop, so it goes by the time that is left, and backs off.
-        schedule.short_answers = short_answers.saturating_add(1);
+        schedule.due_on_arrival_count = due_on_arrival_count.saturating_add(1);
         schedule.renew_at = share_of(now.wall, not_after, renewal_share(answer));
         if pacing == Pacing::Local {
-            schedule.not_sooner = now.mono + shortest_wait;
+            schedule.no_renewal_before = now.mono + shortest_wait;
             return (schedule, None);
         }
-        schedule.not_sooner = now.mono + refusal_wait(schedule.short_answers, draw);
+        schedule.no_renewal_before = now.mono + refusal_wait(schedule.due_on_arrival_count, draw);
         let warning = format!(
             "the new certificate is already due for renewal: it runs from {} to {}, and this host's \
              clock reads {}; either that clock is fast, or the signer's CA is about to expire",
@@ -91,9 +91,9 @@ impl Schedule {
     fn at(renew_at: SystemTime) -> Self {
         Self {
             renew_at,
-            not_sooner: Duration::ZERO,
-            clock_set_by: Duration::ZERO,
-            short_answers: 0,
+            no_renewal_before: Duration::ZERO,
+            distrust_clock_until: Duration::ZERO,
+            due_on_arrival_count: 0,
         }
     }
 }

@@ -310,3 +310,34 @@ fn a_request_that_cannot_be_filed_or_saved_is_counted() {
         );
     }
 }
+
+#[test]
+fn a_side_file_that_cannot_be_written_is_reported_and_holds_up_no_renewal() {
+    let mut world = World::holding(&[1], 0, 1000);
+    world.is_kept_file_blocked = true;
+    assert_within(world.next_filing(), 700..=900, "the renewal");
+    world.wait(60);
+    assert!(world.linked().unwrap().not_after() > shift(world.now().wall, 1000));
+    assert_eq!(world.reason(), Reason::StoreFailed);
+}
+
+#[test]
+fn a_kubelets_pair_is_kept_once_its_issuer_is_known_to_be_the_clusters() {
+    for (name, is_from_this_cluster) in [("a separate signer", true), ("a former cluster", false)] {
+        let mut world = World::new(7);
+        world.join_new_cluster(true);
+        let theirs = world.issue("node-a", &ips(&[1]), 0, DAY);
+        if !is_from_this_cluster {
+            world.join_new_cluster(true);
+        }
+        world.folder.linked = Some(theirs.clone());
+        world.folder.is_kubelets_link = true;
+        world.settings.is_beside_kubelet = true;
+        for _ in 0..2 {
+            world.restart();
+            world.wait(600);
+        }
+        assert_eq!(world.linked() == Some(&theirs.certificate), is_from_this_cluster, "{name}");
+        assert_eq!((world.reason(), world.filings.len()), (Reason::Ready, 1), "{name}");
+    }
+}

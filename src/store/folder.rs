@@ -72,7 +72,8 @@ impl Folder {
                 refusal: reader.refusal(),
                 state: reader.state(),
             },
-            lacks_copies: !self.kept.iter().chain(&split).all(|file| self.disk.holds(file)),
+            lacks_split_files: !split.iter().all(|file| self.disk.holds(file)),
+            lacks_kept_files: !self.kept.iter().all(|file| self.disk.holds(file)),
             linked,
         })
     }
@@ -80,8 +81,7 @@ impl Folder {
     /// Makes `pair` the current one. After a crash or a failure, doing it again finishes the change.
     pub(crate) fn write_pair(&mut self, pair: &Pair, now: SystemTime) -> Result<(), Error> {
         self.disk.relock()?;
-        self.place(pair, now)?;
-        self.split_files(pair).iter().try_for_each(|file| self.disk.ensure(file))
+        self.place(pair, now)
     }
 
     /// Saves the records, and removes the files of those that are absent.
@@ -103,14 +103,22 @@ impl Folder {
         Ok(())
     }
 
-    /// Writes the kept files again, and the separate files of the linked pair.
-    pub(crate) fn write_copies(&mut self) -> Result<(), Error> {
+    /// Writes the separate files of the linked pair, if they are wanted.
+    pub(crate) fn write_split_files(&mut self) -> Result<(), Error> {
+        if self.split.is_none() {
+            return Ok(());
+        }
         self.disk.relock()?;
-        let split = self.reader().current().map(|pair| self.split_files(&pair)).unwrap_or_default();
-        self.kept.iter().chain(&split).try_for_each(|file| self.disk.ensure(file))
+        let files = self.split_files(&self.reader().current()?);
+        files.iter().try_for_each(|file| self.disk.ensure(file))
     }
 
-    /// Writes a file now, and counts it among the copies from now on.
+    pub(crate) fn write_kept_files(&mut self) -> Result<(), Error> {
+        self.disk.relock()?;
+        self.kept.iter().try_for_each(|file| self.disk.ensure(file))
+    }
+
+    /// Writes a file now, and from then on reports it if it goes missing or changes.
     pub(crate) fn keep(&mut self, file: KeptFile) -> Result<(), Error> {
         let written = self.disk.relock().and_then(|()| self.disk.ensure(&file));
         self.kept.retain(|kept| kept.name != file.name);
@@ -145,7 +153,7 @@ impl Folder {
     }
 
     /// Renames the outgoing pair to the previous one, which is the step that a stock kubelet's file
-    /// watch events, and removes the other dated files.
+    /// watch notices, and removes the other dated files.
     fn retire_all_but(&self, keep: &str, outgoing: Option<Located>) -> Result<(), Error> {
         let reader = self.reader();
         let mut others = reader.dated();

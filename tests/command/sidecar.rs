@@ -131,9 +131,10 @@ fn separate_files_follow_the_pair_and_only_the_group_may_read_the_key() {
     run.await_metric("kubelet_certificate_manager_server_rotation_seconds_count", 1.0);
     let files = ["kubelet-server-cert.pem", "kubelet-server-key.pem", CURRENT]
         .map(|name| folder.join(name));
-    let [certificate, key, pair] =
-        files.each_ref().map(|file| eventually("the file", || fs::read_to_string(file).ok()));
-    assert!(certificate + &key == pair);
+    eventually("the separate files to follow", || {
+        let [certificate, key, pair] = files.each_ref().map(|file| fs::read_to_string(file).ok());
+        (certificate? + &key? == pair?).then_some(())
+    });
     let access =
         files.map(|file| fs::metadata(file).map(|it| (it.mode() & 0o777, it.gid())).unwrap());
     assert_eq!(access, [(0o644, group), (0o640, group), (0o600, group)]);
@@ -161,4 +162,31 @@ fn a_placeholder_is_written_whatever_a_power_loss_or_a_clone_has_left() {
         kubelet_certs(dir.path(), &words).reaches("ApiUnreachable");
         assert!(stored(dir.path()).unwrap().issuer().contains("placeholder"), "{name}");
     }
+}
+
+#[test]
+fn a_side_file_that_cannot_be_written_holds_up_no_renewal() {
+    for (obstacle, flags) in [
+        ("kubelet-server-handed-over.crt", "--on-change true"),
+        ("kubelet-server-cert.pem", "--split-files"),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir_all(dir.path().join("pki").join(obstacle)).unwrap();
+        let run = kubelet_certs(dir.path(), &format!("{STANDALONE} {SERVING} {flags}"));
+        eventually("a certificate", || stored(&dir.path().join("pki")));
+        run.signal(Signal::USR1);
+        run.await_metric("kubelet_certificate_manager_server_rotation_seconds_count", 1.0);
+        assert_eq!(run.reaches("StoreFailed").0, 200, "{obstacle}");
+    }
+}
+
+#[test]
+fn an_unreachable_api_leaves_time_for_a_command_that_is_owed() {
+    let dir = tempfile::tempdir().unwrap();
+    let pair = Ca::new("CA").issue(serving("node-a", &["192.0.2.10"])).pem();
+    fs::write(dir.path().join(CURRENT), pair).unwrap();
+    fs::write(dir.path().join("kubelet-server-handed-over.crt"), "").unwrap();
+    let words = format!("run --kubeconfig absent --cert-dir . --once --timeout 6s {RECORD}");
+    kubelet_certs(dir.path(), &words).succeed();
+    assert_eq!(runs(dir.path()).len(), 1);
 }

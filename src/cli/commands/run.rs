@@ -219,24 +219,30 @@ impl Run {
 
     /// `--once`.
     async fn finish(&self, manager: &Manager, sidecar: Sidecar) -> Result<(), Error> {
-        let deadline = Instant::now() + self.timeout.unwrap_or(FOR_EVER);
+        let (start, timeout) = (Instant::now(), self.timeout.unwrap_or(FOR_EVER));
+        let deadline = start + timeout;
         let timed_out = |why: &str| Error::new(ErrorKind::Io, format!("timed out: {why}"));
-        let is_stored = |status: &Status| status.is_fresh && status.is_on_disk;
+        let is_stored =
+            |status: &Status| status.is_fresh && status.is_on_disk && status.has_split_files;
         let is_done = |status: &Status| is_stored(status) && status.has_read_node;
-        let status = match timeout_at(deadline, manager.wait_for(is_done)).await {
-            Ok(status) => status?,
-            Err(_) => {
-                let status = manager.status();
-                let is_unheard = matches!(status.reason(), Reason::ApiUnreachable | Reason::Ready);
-                if !(is_stored(&status) && is_unheard) {
-                    return Err(timed_out(&status.with_advice()));
-                }
-                tracing::warn!(
-                    "the certificate is not due, but the Node's addresses could not be checked"
-                );
-                status
-            }
+        let lacks_only_the_api = |status: &Status| {
+            is_stored(status) && matches!(status.reason(), Reason::ApiUnreachable | Reason::Ready)
         };
+
+        let _ = timeout_at(start + timeout / 2, manager.wait_for(is_done)).await;
+        // A command that is owed gets the second half of the time, and not a silent API server.
+        if !(lacks_only_the_api(&manager.status()) && sidecar.owes_handover(&manager.status())) {
+            let _ = timeout_at(deadline, manager.wait_for(is_done)).await;
+        }
+        let status = manager.status();
+        if !is_done(&status) {
+            if !lacks_only_the_api(&status) {
+                return Err(timed_out(&status.with_advice()));
+            }
+            tracing::warn!(
+                "the certificate is not due, but the Node's addresses could not be checked"
+            );
+        }
         if sidecar.owes_handover(&status) {
             let why = "the certificate is stored, but the --on-change command has not finished; \
                 raise --timeout";

@@ -78,14 +78,10 @@ impl Handover {
         Some(self.retry_at.max(if is_urgent { now.mono } else { gathered }))
     }
 
-    pub(super) fn handed(&self) -> Option<&Certificate> {
-        self.handed.as_ref()
-    }
-
     pub(super) fn dialled(&mut self, found: KubeletState) {
-        // A kubelet that gets its own answer looks stale, until its pair is seen in the folder.
+        // A kubelet that gets its own answer serves an unknown one, until its pair is seen in the folder.
         let has_own_answer =
-            self.kubelet == KubeletState::RequestsItsOwn && found == KubeletState::Stale;
+            self.kubelet == KubeletState::RequestsItsOwn && found == KubeletState::IgnoresFile;
         if !has_own_answer {
             self.kubelet = found;
         }

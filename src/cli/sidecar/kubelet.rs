@@ -20,21 +20,19 @@ pub(super) enum KubeletState {
     Unknown,
 }
 
-/// `handed` is the certificate that the kubelet was last given.
+/// `earlier` are the certificates that are known to have been in our file.
 pub(super) fn state_of(
     probed: &Probed,
     stored: &Certificate,
-    handed: Option<&Certificate>,
+    earlier: &[Certificate],
 ) -> KubeletState {
     match probed {
         Probed::Served(served) if served.fingerprint() == stored.fingerprint() => {
             KubeletState::ServesStored
         }
         Probed::Served(served) => {
-            let is_like_stored =
-                served.issuer_id() == stored.issuer_id() && served.subject() == stored.subject();
             let is_made_here = served.is_placeholder() || served.is_standalone();
-            if is_like_stored || is_made_here || Some(served) == handed {
+            if is_made_here || earlier.contains(served) {
                 KubeletState::Stale
             } else {
                 KubeletState::IgnoresFile
@@ -123,8 +121,12 @@ mod tests {
         let alert = |name: &str| Probed::NoCertificate(format!("received fatal alert: {name}"));
         for (name, probed, expected) in [
             ("the stored one", Probed::Served(stored.clone()), ServesStored),
-            ("an earlier one", Probed::Served(issued(3, "cluster", "a")), Stale),
-            ("the last that it was given", Probed::Served(handed.clone()), Stale),
+            (
+                "the cluster's, from another file",
+                Probed::Served(issued(3, "cluster", "a")),
+                IgnoresFile,
+            ),
+            ("an earlier one of ours", Probed::Served(handed.clone()), Stale),
             (
                 "a placeholder",
                 Probed::Served(issued(4, Certificate::PLACEHOLDER_ISSUER, "")),
@@ -136,7 +138,11 @@ mod tests {
             ("rustls's", alert("AccessDenied"), Unknown),
             ("down", Probed::Unreachable("refused".into()), Unknown),
         ] {
-            assert_eq!(state_of(&probed, &stored, Some(&handed)), expected, "{name}");
+            assert_eq!(
+                state_of(&probed, &stored, std::slice::from_ref(&handed)),
+                expected,
+                "{name}"
+            );
         }
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct Sidecar {
     folder: SharedFolder,
     certificate_file: PathBuf,
     handover: Handover,
+    /// The latest certificates that are known to have been in our file.
+    earlier: Vec<Certificate>,
     kubelet: watch::Sender<Option<Condition>>,
     log: ConditionLog,
     /// When to post the Event again, while the kubelet's trouble lasts.
@@ -68,10 +70,14 @@ impl Sidecar {
             // With no record, the kubelet is taken to have started with what is stored.
             Err(_) => stored.clone(),
         };
+        let previous = cert_dir.join(names::PREVIOUS);
+        let previous = files::off_runtime(move || files::read(&previous)).await;
+        let previous = previous.and_then(|text| Certificate::from_pem(&text)).ok();
         let (clock, file) = (Clock::system(), cert_dir.join(names::CURRENT));
         let (interval, rng) = (settings.min_interval, crypto::jitter());
         let sidecar = Self {
             handover: Handover::new(handed.clone(), stored.as_ref(), interval, clock.now(), rng),
+            earlier: [&previous, &handed, &stored].into_iter().flatten().cloned().collect(),
             certificate_file: std::path::absolute(&file).unwrap_or(file),
             kubelet: watch::Sender::new(None),
             log: ConditionLog::default(),
@@ -121,6 +127,7 @@ impl Sidecar {
                 changed = self.manager.changed() => {
                     let latest = changed?;
                     if latest.certificate != status.certificate {
+                        self.remember(latest.certificate());
                         dials = DialSchedule::default();
                     }
                     status = latest;
@@ -128,6 +135,15 @@ impl Sidecar {
                 () = self.clock.sleep_until(wake.unwrap_or_default()), if wake.is_some() => {}
             }
         }
+    }
+
+    fn remember(&mut self, stored: Option<&Certificate>) {
+        if self.earlier.len() >= MOST_REMEMBERED {
+            // The one that the kubelet was given is the one that it is likely to serve.
+            let oldest = self.earlier.iter().position(|it| !self.handover.has(it));
+            self.earlier.remove(oldest.unwrap_or(0));
+        }
+        self.earlier.extend(stored.cloned());
     }
 
     /// For `--once`: runs the command now if the kubelet has not been given the certificate.
@@ -185,7 +201,7 @@ impl Sidecar {
             return;
         };
         let probed = Prober::new(DIAL_TIMEOUT, false).probe(host, *port).await;
-        let state = kubelet::state_of(&probed, stored, self.handover.handed());
+        let state = kubelet::state_of(&probed, stored, &self.earlier);
         let address = format!("{host} port {port}");
         let found = kubelet::describe(&probed, state, &address, &self.certificate_file);
         self.handover.dialled(state);
@@ -259,11 +275,14 @@ impl DialSchedule {
 
 /// A certificate that another program stored is that program's to hand over.
 fn deliverable(status: &Status) -> Option<&Certificate> {
-    status.certificate().filter(|_| status.is_ready && status.is_on_disk && !status.is_adopted)
+    status.certificate().filter(|_| {
+        status.is_ready && status.is_on_disk && status.has_split_files && !status.is_adopted
+    })
 }
 
 /// The file that holds the certificate which the kubelet was last given.
 const HANDED_OVER: &str = "kubelet-server-handed-over.crt";
 /// A kubelet that systemd starts again is down for 10 s, and then has to come up.
 const RESTART_TAKES: Duration = Duration::from_secs(30);
+const MOST_REMEMBERED: usize = 32;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);

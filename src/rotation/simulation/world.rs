@@ -32,6 +32,7 @@ pub(crate) struct World {
     pub(crate) node: NodeState,
     pub(crate) folder: Folder,
     pub(crate) is_disk_full: bool,
+    pub(crate) is_kept_file_blocked: bool,
     pub(crate) has_kubeconfig: bool,
     /// The process is killed before it carries out this many more actions.
     pub(super) crash_after: Option<u32>,
@@ -92,6 +93,7 @@ impl World {
             node: faults::node(&[1]),
             folder: Folder::default(),
             is_disk_full: false,
+            is_kept_file_blocked: false,
             has_kubeconfig: true,
             crash_after: None,
             dialled: cluster.clone(),
@@ -267,6 +269,9 @@ impl World {
                     KeyedRequest::unsigned(self.rng.u64(..), &node_name, names, SAMPLE.key.clone());
                 self.tell(Event::RequestMade(Ok(made)));
             }
+            Action::Write(Write::KeptFiles) if self.is_kept_file_blocked => {
+                self.tell(Event::Written(Err(Error::invalid("is a directory"))));
+            }
             Action::Write(_) if self.is_disk_full => {
                 self.tell(Event::Written(Err(Error::invalid("full"))))
             }
@@ -277,7 +282,7 @@ impl World {
                         self.folder.is_kubelets_link = false;
                     }
                     Write::Records(records) => self.folder.records = *records,
-                    Write::Copies => {}
+                    Write::SplitFiles | Write::KeptFiles => {}
                 }
                 self.tell(Event::Written(Ok(())));
             }
@@ -305,7 +310,8 @@ impl World {
             is_kubelets_link: *is_kubelets_link,
             has_key_files: linked.is_some() || records.request.is_some(),
             records: records.clone(),
-            lacks_copies: false,
+            lacks_split_files: false,
+            lacks_kept_files: self.is_kept_file_blocked,
         };
         let named =
             rotation::Cluster { id: self.cluster.id(), ca: Some(self.cluster.authorities()) };
