@@ -81,7 +81,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kube-root-ca.crt, kubeadm-config, kubelet-config]
+    resourceNames:
+      [kube-root-ca.crt, extension-apiserver-authentication, kubeadm-config, kubelet-config]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -89,7 +89,9 @@ impl<'a> NameConstraints<'a> {
             Some(DNS_NAME) => subtrees.domains.push(domain()?),
             Some(IP_ADDRESS) if is_range(base.data) => subtrees.ranges.push(base.data),
             Some(IP_ADDRESS) => return ChainError::untrusted("a malformed IP constraint"),
-            Some(EMAIL | URI) => _ = domain()?,
+            Some(EMAIL | URI) => {
+                domain()?;
+            }
             _ => self.has_unknown_kinds = true,
         }
         Ok(())

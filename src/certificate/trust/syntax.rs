@@ -65,11 +65,7 @@ pub(super) fn check(certificate: &X509Certificate<'_>) -> Result<(), ChainError>
 pub(super) fn check_critical(certificate: &X509Certificate<'_>) -> Result<(), ChainError> {
     all(certificate.extensions().iter().map(|extension| {
         let is_handled = match extension.parsed_extension() {
-            // Go has enforced these only since 1.24.
-            ParsedExtension::PolicyConstraints(_) | ParsedExtension::PolicyMappings(_) => {
-                return ChainError::undetermined("it does not follow policy constraints");
-            }
-            ParsedExtension::InhibitAnyPolicy(_) if extension.critical => {
+            _ if may_bind_policies(extension) => {
                 return ChainError::undetermined("it does not follow policy constraints");
             }
             ParsedExtension::SubjectAlternativeName(names) => {
@@ -91,6 +87,24 @@ pub(super) fn check_critical(certificate: &X509Certificate<'_>) -> Result<(), Ch
         }
         Ok(())
     }))
+}
+
+/// Go has read the policy extensions only since 1.24, and since then these can end a chain.
+fn may_bind_policies(extension: &X509Extension<'_>) -> bool {
+    const ANY_POLICY: &[u8] = &[85, 29, 32, 0];
+    match extension.parsed_extension() {
+        ParsedExtension::PolicyConstraints(constraints) => {
+            extension.critical || constraints.require_explicit_policy.is_some()
+        }
+        ParsedExtension::PolicyMappings(all) => {
+            let pairs = all.mappings.iter();
+            let mut policies =
+                pairs.flat_map(|it| [&it.issuer_domain_policy, &it.subject_domain_policy]);
+            extension.critical || policies.any(|policy| policy.as_bytes() == ANY_POLICY)
+        }
+        ParsedExtension::InhibitAnyPolicy(_) => extension.critical,
+        _ => false,
+    }
 }
 
 fn check_extension(extension: &X509Extension<'_>) -> Result<(), ChainError> {

@@ -79,6 +79,9 @@ impl Authority {
         let is_for_kubelets = published_as == OPENSHIFT_CA && matches!(published, Ok(Some(_)));
         let certainty = match (&published, servers.iter().find_map(ApiServer::separate_authority)) {
             _ if is_for_kubelets => Certainty::Known,
+            _ if kubeconfigs.is_none() && !matches!(published, Ok(Some(_))) => {
+                Certainty::Doubted("no CA is known".to_owned())
+            }
             (_, Some(file)) => Certainty::Doubted(format!(
                 "the API server trusts the CA in {file}, which cannot be read from here"
             )),
@@ -98,4 +101,5 @@ impl Authority {
 }
 
 pub(super) const CLUSTER_CA: &str = "kube-root-ca.crt";
+pub(super) const CLIENT_CA: &str = "extension-apiserver-authentication";
 pub(super) const OPENSHIFT_CA: &str = "kubelet-serving-ca";

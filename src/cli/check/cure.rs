@@ -28,6 +28,8 @@ pub(crate) enum Cure {
     Cloned,
     Clock,
     NodeDown,
+    /// Its request waits because a Node that is down still has its address.
+    NeighbourDown,
     SharedAddress,
     NameTheOrder,
     NameTheAuthority,
@@ -114,6 +116,11 @@ impl Cure {
             Self::Clock => "Compare this machine's clock with the signer's.".to_owned(),
             Self::NodeDown => {
                 "Start the node again. If it is gone for good, delete its Node.".to_owned()
+            }
+            Self::NeighbourDown => {
+                "A Node that is down still has this address. Delete that Node if \
+                it is gone, or give the approver --stale-node-after."
+                    .to_owned()
             }
             Self::SharedAddress => "Give each kubelet an address that only its own machine has, \
                 with --node-ip, and restart it. A NAT address or a virtual IP will not do."

@@ -28,6 +28,8 @@ pub(crate) struct Finding {
     pub(crate) is_doubtful: bool,
     /// The other node whose certificate answered at its address.
     pub(crate) answered_by: Option<String>,
+    /// The Node that is down, where deleting it may be the cure.
+    pub(crate) down_node: Option<String>,
     /// The API server has dialled it for us.
     pub(crate) was_relayed: bool,
     /// The API server reached it, though it serves the kubelet's self-signed default.
@@ -41,6 +43,8 @@ pub(super) struct Neighbours {
     pub(super) names: HashSet<String>,
     /// The Nodes that are dialled at each `host:port`.
     pub(super) by_endpoint: HashMap<String, Vec<String>>,
+    /// For each Node that is down, the words that say so.
+    pub(super) outages: HashMap<String, String>,
 }
 
 pub(super) fn diagnose(
@@ -62,8 +66,9 @@ pub(super) fn diagnose(
         }
     });
     let held_up = request.as_ref().and_then(|request| request.hold_up(now));
-    let mut warnings = Vec::from_iter(sharers(evidence, neighbours));
-    let is_shared = !warnings.is_empty();
+    let sharing = neighbours.sharing(evidence);
+    let mut warnings = Vec::from_iter(sharing.as_ref().map(|it| it.warning.clone()));
+    let down_neighbour = sharing.as_ref().and_then(|it| it.down_node.clone());
 
     let verdict = standard.judge(evidence);
     let is_doubtful = verdict.as_ref().is_err_and(|symptom| !symptom.is_certain);
@@ -85,9 +90,10 @@ pub(super) fn diagnose(
             warnings.extend(mix_up.map(|(what, _)| what));
             let cause = root_cause(symptom, evidence, standard);
             // The approver will not approve an address that two Nodes claim.
-            let is_blocked = is_shared && cause.reason == Reason::AwaitingApproval;
+            let is_blocked = sharing.is_some() && cause.reason == Reason::AwaitingApproval;
             let cure = match &outage {
                 Some(_) if is_blocked => Cure::NodeDown,
+                None if is_blocked && down_neighbour.is_some() => Cure::NeighbourDown,
                 None if is_blocked => Cure::SharedAddress,
                 _ => cause.cure,
             };
@@ -108,6 +114,11 @@ pub(super) fn diagnose(
         request: request.clone(),
         is_doubtful,
         answered_by: answered_by.map(text::printable),
+        down_node: match cure {
+            Cure::NodeDown => Some(node.name.clone()),
+            Cure::NeighbourDown => down_neighbour,
+            _ => None,
+        },
         was_relayed: matches!(evidence.relayed, Some(Relayed::Reached | Relayed::Failed(_))),
         was_reached_unverified: evidence.relayed == Some(Relayed::Reached)
             && evidence.served().is_some_and(Certificate::is_kubelet_default),
@@ -124,9 +135,9 @@ fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) ->
         ..symptom.clone()
     };
     if let Some(outage) = node.outage(standard.now)
-        && symptom.reason == Reason::Unreachable
+        && matches!(symptom.reason, Reason::Unreachable | Reason::NoCertificate)
     {
-        return because(Reason::Unreachable, Cure::NodeDown, outage);
+        return because(symptom.reason, Cure::NodeDown, outage);
     }
     if !node.has_ip() && symptom.reason != Reason::Undetermined {
         let reason = Reason::WaitingForIP;
@@ -136,11 +147,13 @@ fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) ->
         return symptom;
     }
 
-    // No request, however it ends, replaces a fixed file.
+    let prefix = Profile::SERVING.request_prefix;
+    let is_from_run = request.as_ref().is_some_and(|request| request.name.starts_with(prefix));
+    // No request of the kubelet's, however it ends, replaces a fixed file.
     let is_default = symptom.cure == Cure::KubeletDefault;
     let requests_own = settings.as_ref().is_some_and(|it| it.server_tls_bootstrap);
     let fixed_file = settings.as_ref().and_then(|it| it.fixed_file());
-    if let Some(file) = fixed_file.filter(|_| !is_default || requests_own) {
+    if let Some(file) = fixed_file.filter(|_| !is_from_run && (!is_default || requests_own)) {
         let is_other_ca = matches!(symptom.cure, Cure::OtherSigner | Cure::OtherAuthority);
         let cure =
             if is_other_ca && !requests_own { Cure::OtherAuthority } else { Cure::FixedFile };
@@ -149,7 +162,7 @@ fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) ->
     let Some(request) = request else {
         return symptom;
     };
-    let is_from_run = request.name.starts_with(Profile::SERVING.request_prefix);
+
     let is_self_made = is_default || matches!(symptom.cure, Cure::FixedFile | Cure::OtherAuthority);
     if is_self_made && !is_from_run {
         let cure = if is_default { Cure::LostSetting } else { Cure::FixedFile };
@@ -166,19 +179,34 @@ fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) ->
                 && standard.fault(issued, host).is_none() =>
         {
             let reason = Reason::StaleCertificate;
-            let cure = if is_self_made { Cure::UnusedFile } else { Cure::Usual(reason) };
+            let is_unused = is_self_made || fixed_file.is_some();
+            let cure = if is_unused { Cure::UnusedFile } else { Cure::Usual(reason) };
             because(reason, cure, format!("request {} was issued", request.name))
         }
         _ => symptom,
     }
 }
 
-/// Names the other Nodes that are dialled at the same place.
-fn sharers(evidence: &Evidence, neighbours: &Neighbours) -> Option<String> {
-    let endpoint = evidence.endpoint.as_ref()?.to_string();
-    let names = neighbours.by_endpoint.get(&endpoint).filter(|names| names.len() > 1)?;
-    let others = text::list(names.iter().filter(|name| **name != evidence.node.name));
-    Some(format!("{endpoint} is also the address of {others}"))
+/// Other Nodes are dialled at the same place.
+struct Sharing {
+    warning: String,
+    /// The other Node, if there is only one and it is down.
+    down_node: Option<String>,
+}
+
+impl Neighbours {
+    fn sharing(&self, evidence: &Evidence) -> Option<Sharing> {
+        let endpoint = evidence.endpoint.as_ref()?.to_string();
+        let names = self.by_endpoint.get(&endpoint).filter(|names| names.len() > 1)?;
+        let others = || names.iter().filter(|name| **name != evidence.node.name);
+        let only_other = others().next().filter(|_| names.len() == 2);
+        let down = only_other.and_then(|name| self.outages.get_key_value(name));
+        let outage = down.map(|(_, outage)| format!(", and {outage}")).unwrap_or_default();
+        Some(Sharing {
+            warning: format!("{endpoint} is also the address of {}{outage}", text::list(others())),
+            down_node: down.map(|(name, _)| name.clone()),
+        })
+    }
 }
 
 impl NewestRequest {

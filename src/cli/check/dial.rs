@@ -10,12 +10,12 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::assumptions::Order;
-use super::evidence::{Evidence, Node, Relayed};
+use super::evidence::{Discord, Evidence, Node, Relayed};
 use super::{KubeletSettings, relayed};
-use crate::cli::probe::Prober;
+use crate::cli::probe::{Handshake, Probed, Prober};
 use crate::cluster::objects::NODES;
 use crate::cluster::{Api, ApiError, path_segment};
-use crate::node::Endpoint;
+use crate::node::{AddressType, Endpoint};
 
 pub(super) struct Dialler {
     api: Api,
@@ -44,13 +44,32 @@ impl Dialler {
         }
     }
 
-    /// Dials from here.
+    /// Dials from here. A guessed order that picks a name is not relied on: most API servers dial
+    /// the InternalIP, so that is dialled too.
     pub(super) async fn direct(&self, node: Node) -> Evidence {
         let mut evidence = Evidence::new(node);
-        if let Some(endpoint) = evidence.node.endpoint(&self.order.types) {
-            self.shake_hands(&mut evidence, endpoint).await;
-        }
-        evidence
+        let Some(first) = evidence.node.endpoint(&self.order.types) else {
+            return evidence;
+        };
+        let by_ip = evidence.node.endpoint(&[AddressType::InternalIP]);
+        let Some(second) = by_ip.filter(|it| self.order.is_guess && it.host != first.host) else {
+            evidence.direct = Some(self.shake_hands(&first).await);
+            evidence.endpoint = Some(first);
+            return evidence;
+        };
+        let (at_first, at_second) =
+            tokio::join!(self.shake_hands(&first), self.shake_hands(&second));
+        let mut dials = [(first, at_first), (second, at_second)];
+        dials.sort_by_key(|(_, handshake)| !handshake.was_answered());
+        let [(endpoint, handshake), (other, at_other)] = dials;
+        evidence.discord = match (&handshake.probed, &at_other.probed) {
+            (Probed::Unreachable(_), _) | (Probed::NoCertificate(_), Probed::NoCertificate(_)) => {
+                None
+            }
+            (_, Probed::Unreachable(_)) => Some(Discord::Silent(other.host)),
+            (one, another) => (one != another).then_some(Discord::AnswersOtherwise(other.host)),
+        };
+        Evidence { endpoint: Some(endpoint), direct: Some(handshake), ..evidence }
     }
 
     /// Has the API server dial. Unless that settles it, the certificate is looked at from here too.
@@ -71,8 +90,8 @@ impl Dialler {
             }
             Relayed::Forbidden(_) => false,
         };
-        if let Some(endpoint) = endpoint.clone().filter(|_| is_worth_a_look) {
-            self.shake_hands(&mut evidence, endpoint).await;
+        if let Some(endpoint) = endpoint.as_ref().filter(|_| is_worth_a_look) {
+            evidence.direct = Some(self.shake_hands(endpoint).await);
         }
         evidence.endpoint = endpoint.filter(|_| is_known || evidence.served().is_some());
         evidence.relayed = Some(outcome);
@@ -83,7 +102,18 @@ impl Dialler {
     pub(super) async fn ask_further(&self, evidence: &mut Evidence) {
         let name = &evidence.node.name;
         if evidence.relayed.is_none() && self.may_relay.load(Ordering::Relaxed) {
-            evidence.relayed = Some(self.relay(name).await);
+            let outcome = self.relay(name).await;
+            // Its complaint shows which address it dials, and that ends the guessing.
+            if let Relayed::Failed(words) = &outcome
+                && let Some(address) = relayed::dialled(words, &evidence.node.addresses)
+                && let Some(endpoint) = evidence.node.endpoint(&[address.kind])
+                && self.order.is_guess
+                && evidence.endpoint.as_ref() != Some(&endpoint)
+            {
+                evidence.direct = Some(self.shake_hands(&endpoint).await);
+                evidence.endpoint = Some(endpoint);
+            }
+            evidence.relayed = Some(outcome);
         }
         if evidence.relayed == Some(Relayed::Reached) {
             let _turn = self.relays.acquire().await;
@@ -92,11 +122,10 @@ impl Dialler {
         }
     }
 
-    async fn shake_hands(&self, evidence: &mut Evidence, endpoint: Endpoint) {
+    async fn shake_hands(&self, endpoint: &Endpoint) -> Handshake {
         let is_ip = endpoint.host.parse::<IpAddr>().is_ok();
         let _files = self.files.acquire_many(if is_ip { 1 } else { FILES_FOR_A_NAME }).await;
-        evidence.direct = Some(self.prober.shake_hands(&endpoint.host, endpoint.port).await);
-        evidence.endpoint = Some(endpoint);
+        self.prober.shake_hands(&endpoint.host, endpoint.port).await
     }
 
     async fn relay(&self, node: &str) -> Relayed {
@@ -104,7 +133,7 @@ impl Dialler {
         let proxy = kube::core::Request::new(format!("{NODES}/{}/proxy", path_segment(node)));
         let connection = match self.api.connection().await {
             Ok(connection) => connection,
-            Err(error) => return Relayed::Failed(error.to_string()),
+            Err(_) => return Relayed::Failed("no connection".to_owned()),
         };
         let call = connection.send(proxy.get("healthz", &GetParams::default()));
         match timeout(self.timeout, call).await {
@@ -119,10 +148,11 @@ impl Dialler {
                 self.may_relay.store(false, Ordering::Relaxed);
                 Relayed::Forbidden(error.to_string())
             }
-            Ok(Err(ApiError::Refused { message, .. })) => {
+            Ok(Err(ApiError::Refused { is_status: true, message, .. })) => {
                 Relayed::Failed(crate::text::printable(&message))
             }
-            Ok(Err(_)) | Err(_) => Relayed::Failed("nothing in time".to_owned()),
+            Ok(Err(ApiError::Refused { code, .. })) => Relayed::Failed(format!("status {code}")),
+            Ok(Err(_)) | Err(_) => Relayed::Failed("no answer in time".to_owned()),
         }
     }
 }

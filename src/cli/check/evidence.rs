@@ -15,6 +15,8 @@ pub(super) struct Evidence {
     pub(super) endpoint: Option<Endpoint>,
     /// What came of a dial from here.
     pub(super) direct: Option<Handshake>,
+    /// With a guessed order, how a dial of another likely address went, if it went otherwise.
+    pub(super) discord: Option<Discord>,
     /// What came of a dial by the API server.
     pub(super) relayed: Option<Relayed>,
     pub(super) settings: Option<KubeletSettings>,
@@ -38,6 +40,13 @@ pub(super) struct NotReady {
     pub(super) last_heard: Option<SystemTime>,
 }
 
+/// Two addresses of one Node that do not lead to the same kubelet. Each has the other address.
+#[derive(Clone, Debug)]
+pub(super) enum Discord {
+    Silent(String),
+    AnswersOtherwise(String),
+}
+
 /// The outcome of a call through `nodes/NAME/proxy`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Relayed {
@@ -50,7 +59,15 @@ pub(super) enum Relayed {
 
 impl Evidence {
     pub(super) fn new(node: Node) -> Self {
-        Self { node, endpoint: None, direct: None, relayed: None, settings: None, request: None }
+        Self {
+            node,
+            endpoint: None,
+            direct: None,
+            discord: None,
+            relayed: None,
+            settings: None,
+            request: None,
+        }
     }
 
     pub(super) fn served(&self) -> Option<&Certificate> {

@@ -1,10 +1,11 @@
 //! Says, for each node of any cluster, whether the API server could verify it, and if not, why.
 //! For the cluster, it says whether verification is on and will stay on.
 //!
-//! `facts`, `requests`, `dial` and `survey` gather the evidence, and `node_files` does for `status`,
-//! which judges by the same rules. The other modules only decide.
+//! `facts`, `authority`, `requests`, `dial` and `survey` gather the evidence, and `node_files` does
+//! for `status`, which judges by the same rules. The other modules only decide.
 
 mod assumptions;
+mod authority;
 mod cure;
 mod diagnosis;
 mod dial;

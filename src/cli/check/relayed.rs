@@ -27,6 +27,9 @@ pub(super) fn reason(message: &str) -> Reason {
         Reason::BadCertificate
     } else if has(&["no preferred addresses found"]) {
         Reason::NoMatchingAddress
+    } else if has(&["remote error: tls:"]) && has(&["certificate"]) {
+        // It is the kubelet that refuses the API server's client certificate.
+        Reason::Unreachable
     } else if has(&["tls:", "EOF", "connection reset"]) {
         Reason::NoCertificate
     } else {

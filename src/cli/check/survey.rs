@@ -6,24 +6,23 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, stream};
+use kube::api::GetParams;
+use serde::de::IgnoredAny;
 use tokio::task::JoinSet;
 
-use super::assumptions::{Authority, CLUSTER_CA, Certainty, OPENSHIFT_CA, Order};
+use super::assumptions::Order;
 use super::diagnosis::{Neighbours, diagnose};
 use super::dial::Dialler;
 use super::evidence::{Evidence, Node, Relayed};
-use super::facts::{Unread, config_map};
 use super::objects::NodeObject;
 use super::requests::newest_requests;
 use super::symptom::Standard;
-use super::{Distribution, Facts, Finding, Report};
-use crate::certificate::Trust;
-use crate::certificate::pem::Blocks;
+use super::{Facts, Finding, Report, authority};
 use crate::cli::approver::Policy;
 use crate::cluster::objects::NODES;
-use crate::cluster::{Api, Selection};
+use crate::cluster::{Api, ApiError, Selection};
 use crate::node::{AddressType, NodeAddress};
-use crate::{Error, ErrorKind, Reason, crypto, text};
+use crate::{Error, ErrorKind, Reason, text};
 
 /// What to check, and what to hold it to. It can be run any number of times.
 pub(crate) struct Survey {
@@ -43,8 +42,16 @@ pub(crate) struct Survey {
 impl Survey {
     /// `progress` is told how many nodes are done, and of how many.
     pub(crate) async fn run(&self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
-        let given = self.given_authority().await?;
+        let given = match &self.authority {
+            Some(path) => Some(authority::read_file(path.clone()).await?),
+            None => None,
+        };
         let kubeconfigs = self.api.connection().await?.credentials.trust.clone();
+        // Each optional read would otherwise wait out a silent server in its turn.
+        let version = kube::core::Request::new("").get("version", &GetParams::default());
+        if let Err(error @ ApiError::Unreachable(_)) = self.api.call::<IgnoredAny>(version).await {
+            return Err(error.into());
+        }
         let facts = Facts::read(&self.api).await;
         let mut notes = Vec::new();
         if let Err(unread) = &facts.api_servers {
@@ -53,8 +60,14 @@ impl Survey {
         let order = Order::choose(&self.address_types, &facts);
         let authority = match given {
             Some(given) => given,
-            None => self.clusters_authority(kubeconfigs, &facts, &mut notes).await?,
+            None => authority::find(&self.api, kubeconfigs, &facts, &mut notes).await,
         };
+        if authority.trust.is_none() && !self.via_api_server {
+            return Err(Error::invalid(
+                "neither the kubeconfig nor the cluster shows a CA; name the kubelets' with \
+                 --kubelet-certificate-authority",
+            ));
+        }
 
         let dialler = Arc::new(Dialler::new(self.api.clone(), order.clone(), self.timeout));
         let (evidence, requests) = tokio::join!(
@@ -108,50 +121,6 @@ impl Survey {
 
     fn is_partial(&self) -> bool {
         self.selector.is_some() || !self.nodes.is_empty()
-    }
-
-    async fn given_authority(&self) -> Result<Option<Authority>, Error> {
-        let Some(path) = self.authority.clone() else {
-            return Ok(None);
-        };
-        let source = format!("the CA in {}", path.display());
-        let read = tokio::task::spawn_blocking(move || Trust::read(&path, &crypto::provider()));
-        let trust = read.await.map_err(|error| Error::new(ErrorKind::Io, error))??;
-        Ok(Some(Authority { trust: Some(trust), source, certainty: Certainty::Known }))
-    }
-
-    /// A kubeconfig's CA may be only that of a gateway, so the cluster's own comes first.
-    async fn clusters_authority(
-        &self,
-        kubeconfigs: Option<Trust>,
-        facts: &Facts,
-        notes: &mut Vec<String>,
-    ) -> Result<Authority, Error> {
-        let (namespace, name, key) = match facts.distribution {
-            Distribution::OpenShift => ("openshift-config-managed", OPENSHIFT_CA, "ca-bundle.crt"),
-            _ => ("kube-system", CLUSTER_CA, "ca.crt"),
-        };
-        let parse = |pem: String| {
-            let certificates = Blocks::parse(&pem).map(|blocks| blocks.certificates);
-            let trust = certificates.and_then(|it| Trust::new(it, &crypto::provider()));
-            trust.map_err(|error| Unread { is_forbidden: false, message: error.to_string() })
-        };
-        let published = config_map(&self.api, namespace, name, key).await;
-        let published = published.and_then(|pem| pem.map(parse).transpose());
-        if let Err(unread) = &published {
-            notes.push(format!("the ConfigMap {name} could not be read: {unread}"));
-        }
-        let mut authority = Authority::choose(kubeconfigs, published, name, facts);
-        if authority.trust.is_none() {
-            let lack = "neither the kubeconfig nor the cluster shows a CA";
-            if !self.via_api_server {
-                let cure = "name the kubelets' with --kubelet-certificate-authority";
-                return Err(Error::invalid(format!("{lack}; {cure}")));
-            }
-            authority.source = "no CA".to_owned();
-            authority.certainty = Certainty::Doubted(lack.to_owned());
-        }
-        Ok(authority)
     }
 
     /// Each Node is dialled as the list brings it, so that the silent ones time out together.
@@ -208,8 +177,10 @@ impl Survey {
 
     async fn neighbours(&self, evidence: &[Evidence]) -> Neighbours {
         let mut neighbours = Neighbours::default();
+        let now = SystemTime::now();
         for Evidence { node, endpoint, .. } in evidence {
             neighbours.names.insert(node.name.clone());
+            neighbours.outages.extend(node.outage(now).map(|outage| (node.name.clone(), outage)));
             if let Some(endpoint) = endpoint {
                 let sharers = neighbours.by_endpoint.entry(endpoint.to_string()).or_default();
                 sharers.push(node.name.clone());

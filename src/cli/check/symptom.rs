@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use super::assumptions::{Authority, Certainty, Order};
-use super::evidence::{Evidence, Node, Relayed};
+use super::evidence::{Discord, Evidence, Node, Relayed};
 use super::{Cure, Facts, relayed};
 use crate::certificate::{Assessment, Fault, Names, Profile, Requirements};
 use crate::cli::probe::Probed;
-use crate::node::AddressType;
+use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
 use crate::{Certificate, Reason, text};
 
 /// What every node is held to.
@@ -40,6 +40,11 @@ impl Symptom {
         Self { reason, message, cure, is_certain: false }
     }
 
+    fn order_unknown(what: String) -> Self {
+        let message = format!("{what}, and it is not known which address the API server dials");
+        Self::doubtful(Reason::Undetermined, message, Cure::NameTheOrder)
+    }
+
     fn undetermined(message: String) -> Self {
         Self::doubtful(Reason::Undetermined, message, Cure::Usual(Reason::Undetermined))
     }
@@ -70,7 +75,7 @@ impl Standard<'_> {
                 Cure::Usual(Reason::Forbidden),
             )),
             (direct, Relayed::Failed(words)) => {
-                let theirs = relayed_symptom(words);
+                let theirs = self.relayed_symptom(words, evidence);
                 match direct {
                     Some(Err(ours)) if ours.reason != Reason::Undetermined => {
                         Err(Symptom { is_certain: theirs.is_certain, ..ours })
@@ -80,6 +85,28 @@ impl Standard<'_> {
                 }
             }
         }
+    }
+
+    /// Go stops at the first fault, so the certificate is the better witness if it was seen.
+    fn relayed_symptom(&self, words: &str, evidence: &Evidence) -> Symptom {
+        let served = evidence.served();
+        if let Some(served) = served
+            && let Some(dialled) = relayed::dialled(words, &evidence.node.addresses)
+            && let Some(fault) = self.fault(served, &dialled.address)
+            && fault.reason() != Reason::Undetermined
+        {
+            return Symptom { is_certain: true, ..self.explain(&fault, served, &dialled.address) };
+        }
+        let reason = relayed::reason(words);
+        let message = format!("the API server says {}", text::quoted(words));
+        let cure = match reason {
+            Reason::Unreachable => return Symptom::doubtful(reason, message, Cure::Usual(reason)),
+            Reason::NoCertificate | Reason::NoMatchingAddress => Cure::Usual(reason),
+            _ if served.is_none() => Cure::SeeTheCertificate,
+            Reason::UntrustedIssuer => Cure::OtherSigner,
+            _ => Cure::Usual(reason),
+        };
+        Symptom { reason, message, cure, is_certain: true }
     }
 
     /// The first fault of a certificate, for a client that dials `host`.
@@ -98,6 +125,10 @@ impl Standard<'_> {
         let (Some(endpoint), Some(handshake)) = (&evidence.endpoint, &evidence.direct) else {
             return Err(undialled(node));
         };
+        if let Some(Discord::AnswersOtherwise(other)) = &evidence.discord {
+            let [one, other] = [&endpoint.host, other].map(|host| text::printable(host));
+            return Err(Symptom::order_unknown(format!("{one} and {other} answer differently")));
+        }
         let served = match (&handshake.probed, &handshake.doubt) {
             (Probed::Served(served), _) => served,
             (Probed::NoCertificate(_), Some(doubt)) => {
@@ -108,13 +139,9 @@ impl Standard<'_> {
                 return Err(Symptom::certain(Reason::NoCertificate, message));
             }
             (Probed::Unreachable(cause), _) => {
-                let is_guessed_name = self.order.is_guess
-                    && node.has_ip()
-                    && endpoint.host.parse::<std::net::IpAddr>().is_err();
-                let usual = Cure::Usual(Reason::Unreachable);
-                let cure = if is_guessed_name { Cure::NameTheOrder } else { usual };
+                let reason = Reason::Unreachable;
                 let message = format!("the dial failed from here: {cause}");
-                return Err(Symptom::doubtful(Reason::Unreachable, message, cure));
+                return Err(Symptom::doubtful(reason, message, Cure::Usual(reason)));
             }
         };
 
@@ -129,6 +156,11 @@ impl Standard<'_> {
         }
         if let Some(doubt) = &handshake.doubt {
             return Err(Symptom::undetermined(doubt.clone()));
+        }
+        if let Some(Discord::Silent(other)) = &evidence.discord {
+            let [one, other] = [&endpoint.host, other].map(|host| text::printable(host));
+            let discord = format!("it verifies at {one}, but {other} cannot be dialled from here");
+            return Err(Symptom::order_unknown(discord));
         }
         match &self.authority.certainty {
             Certainty::Doubted(doubt) => Err(Symptom::doubtful(
@@ -153,19 +185,20 @@ impl Standard<'_> {
         }
         let (covered, lacking) =
             possible_hosts(node).partition::<Vec<_>, _>(|it| served.covers(it));
-        if covered.is_empty() || lacking.is_empty() {
+        if covered.is_empty() {
+            return Ok(());
+        }
+        if node.endpoint(&[InternalIP, ExternalIP, Hostname]).is_none() {
+            let what = "the Node has only DNS addresses, which many orders leave out";
+            return Err(Symptom::order_unknown(what.to_owned()));
+        }
+        if lacking.is_empty() {
             return Ok(());
         }
         let [covered, lacking] =
             [covered, lacking].map(|hosts| text::list(hosts.iter().map(|it| text::printable(it))));
-        Err(Symptom::doubtful(
-            Reason::Undetermined,
-            format!(
-                "the served certificate covers {covered} and lacks {lacking}, and it is not known \
-                 which of them the API server dials"
-            ),
-            Cure::NameTheOrder,
-        ))
+        let what = format!("the served certificate covers {covered} and lacks {lacking}");
+        Err(Symptom::order_unknown(what))
     }
 
     fn explain(&self, fault: &Fault, served: &Certificate, host: &str) -> Symptom {
@@ -220,16 +253,6 @@ fn undialled(node: &Node) -> Symptom {
         format!("the Node's address types are only {types}")
     };
     Symptom::certain(Reason::NoMatchingAddress, message)
-}
-
-fn relayed_symptom(words: &str) -> Symptom {
-    let reason = relayed::reason(words);
-    let message = format!("the API server says {}", text::quoted(words));
-    match reason {
-        Reason::Unreachable => Symptom::doubtful(reason, message, Cure::Usual(reason)),
-        Reason::NoCertificate | Reason::NoMatchingAddress => Symptom::certain(reason, message),
-        _ => Symptom { cure: Cure::SeeTheCertificate, ..Symptom::certain(reason, message) },
-    }
 }
 
 /// The first minor version that is built with the defaults of Go 1.23.

@@ -12,6 +12,7 @@ use super::objects::NodeObject;
 use super::requests::{NewestRequest, RequestState};
 use super::symptom::Standard;
 use super::*;
+use crate::certificate::Trust;
 use crate::certificate::samples::{ips, issue};
 use crate::cli::probe::Probed;
 use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
@@ -32,6 +33,10 @@ fn certificate(last_octet: u8, age_in_days: u32) -> Certificate {
 
 fn served(last_octet: u8, age_in_days: u32) -> Probed {
     Probed::Served(certificate(last_octet, age_in_days))
+}
+
+fn trust() -> Trust {
+    Trust::new(certificate(1, 1).chain().to_vec(), &crate::crypto::provider()).unwrap()
 }
 
 fn alert() -> Probed {
@@ -80,7 +85,9 @@ fn evidence(kinds: &[AddressType], probed: Probed) -> Evidence {
 
 fn report(nodes: Vec<Evidence>, given: &[AddressType], facts: Facts) -> Report {
     let order = Order::choose(given, &facts);
-    let authority = Authority::choose(None, Ok(None), "kube-root-ca.crt", &facts);
+    let authority = Authority::choose(Some(trust()), Ok(None), "kube-root-ca.crt", &facts);
+    // These tests are not about chains.
+    let authority = Authority { trust: None, ..authority };
     let standard = Standard {
         order: &order,
         authority: &authority,
@@ -179,7 +186,7 @@ fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
 fn a_failed_read_is_not_taken_for_an_absent_thing() {
     let unread = |is_forbidden| Unread { is_forbidden, message: "refused".into() };
     let seen = facts(&[VERIFIES]);
-    let certainty = |published| Authority::choose(None, published, "a", &seen).certainty;
+    let certainty = |published| Authority::choose(Some(trust()), published, "a", &seen).certainty;
     assert_eq!(certainty(Ok(None)), Certainty::Known);
     assert_eq!(certainty(Err(unread(true))), Certainty::Likely);
     assert!(matches!(certainty(Err(unread(false))), Certainty::Doubted(_)));
@@ -257,6 +264,7 @@ fn the_api_servers_errors_are_understood() {
         ("x509: certificate has expired or is not yet valid", Reason::Expired, false),
         ("x509: unhandled critical extension", Reason::BadCertificate, false),
         ("no preferred addresses found; known addresses: []", Reason::NoMatchingAddress, false),
+        ("remote error: tls: unknown certificate authority", Reason::Unreachable, false),
         ("remote error: tls: internal error", Reason::NoCertificate, false),
         ("dial tcp 192.0.2.10:10250: connect: connection refused", Reason::Unreachable, false),
     ] {

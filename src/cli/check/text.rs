@@ -180,9 +180,10 @@ fn explain(finding: &Finding) -> Vec<String> {
         }
     }
     // The API server allows a Node only a DNS name, which is safe in a shell.
+    let down_node = finding.down_node.as_deref().map(text::printable);
+    lines.extend(down_node.map(|it| format!("kubectl delete node {it}   # only if it is gone")));
     let node = text::printable(&finding.name);
     lines.extend(match finding.cure {
-        Cure::NodeDown => Some(format!("kubectl delete node {node}   # only if it is gone")),
         Cure::Usual(Reason::WaitingForIP | Reason::NoMatchingAddress) => {
             Some(format!("kubectl describe node {node}"))
         }

@@ -127,6 +127,7 @@ async fn survey_until(
     }
     let mut last_said = String::new();
     loop {
+        let start = Instant::now();
         let outcome = survey.run(show_progress).await;
         let state = match &outcome {
             Ok(report) if passes(report) => return outcome,
@@ -140,7 +141,9 @@ async fn survey_until(
             tracing::info!("waiting: {state}");
             last_said = state;
         }
-        sleep_until(deadline.min(Instant::now() + PAUSE)).await;
+        // A large cluster's API server gets as long a rest as the survey took.
+        let pause = start.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        sleep_until(deadline.min(Instant::now() + pause)).await;
     }
 }
 
@@ -159,4 +162,5 @@ fn show_progress(done: usize, total: usize) {
     let _ = write!(std::io::stderr(), "{line}\r");
 }
 
-const PAUSE: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -1,6 +1,7 @@
 //! What `check` makes of what a cluster shows, and of what it hides.
 
 use std::fs;
+use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
@@ -8,8 +9,10 @@ use super::{
     AS_ADMIN, AS_JOB, BY_IP, VERIFYING, assert_says, finding, grant_the_jobs_rights, report, serve,
     show_api_server,
 };
+use crate::common::eventually;
 use crate::common::pki::{Ca, DAY, kubelet_default, serving, subject};
 use crate::common::process::{BINARY, kubelet_certs};
+use crate::common::tls;
 use crate::harness::relay::{Fault, Relay};
 use crate::harness::{Plane, TestNode, spawn};
 
@@ -33,6 +36,26 @@ fn a_guessed_order_or_a_failed_read_never_gives_a_yes() {
         assert_eq!(told["canVerify"], "no", "{told:#}");
         assert_eq!(finding(&told, "a")["endpoint"].as_str().unwrap()[..10], *"192.0.2.70");
     }
+
+    // With the right to ask the API server, its complaint ends the guessing.
+    let asked = report(&plane, &format!("{AS_ADMIN} a"));
+    assert_eq!(finding(&asked, "a")["reason"], "NameNotCovered");
+    assert_says(&finding(&asked, "a")["cure"], "serverTLSBootstrap");
+
+    // The name leads to a good kubelet, and the IP to nothing, or to something else.
+    let split = plane.node("split", &["localhost", "192.0.2.77"]);
+    let pair = plane.ca.issue(serving("split", &["localhost", "192.0.2.77"])).pem();
+    let port = tls::listen("127.0.0.1", move || tls::fixed(Some(&pair))).port();
+    split.set_port(port);
+    assert_says(&report(&plane, &format!("{AS_JOB} split")), "192.0.2.77 cannot be dialled");
+    let stranger = TcpListener::bind(("192.0.2.77", port)).unwrap();
+    std::thread::spawn(move || stranger.incoming().for_each(drop));
+    assert_says(&report(&plane, &format!("{AS_JOB} split")), "answer differently");
+
+    // A default fails at any address, so a name that does not resolve here does not hide it.
+    let unnamed = plane.node("unnamed", &["no name", "192.0.2.78"]);
+    serve(&unnamed, kubelet_default("unnamed", DAY).pem());
+    assert_eq!(report(&plane, &format!("{AS_JOB} unnamed"))["canVerify"], "no");
 
     // The API server has no fallback to a name that resolves.
     let bare = plane.node("localhost", &[]);
@@ -100,6 +123,35 @@ fn a_node_that_answers_for_another_is_named() {
 }
 
 #[test]
+fn a_request_that_waits_for_an_address_is_given_the_cure_for_its_holder() {
+    let plane = Plane::start().with_signer();
+    let port = tls::listen("0.0.0.0", || tls::fixed(None)).port();
+    let old = plane.node("old", &["192.0.2.79"]);
+    let new = plane.node("new", &["192.0.2.79"]);
+    old.set_port(port);
+    new.set_port(port);
+    new.file("csr-new", &["192.0.2.79"]);
+    let words = format!("{AS_ADMIN} {BY_IP}");
+    assert_says(&finding(&report(&plane, &words), "new")["cure"], "--node-ip");
+
+    let since = "2020-01-02T03:04:05Z";
+    let down = json!({ "type": "Ready", "status": "Unknown", "lastTransitionTime": since });
+    old.set_status(json!({ "conditions": [down] }));
+    let found = report(&plane, &words);
+    assert_says(&finding(&found, "new")["cure"], "--stale-node-after");
+    assert_says(&finding(&found, "new")["warnings"], &format!("old is down since {since}"));
+    assert_says(&finding(&found, "old")["cure"], "delete its Node");
+    for start in ["kubectl delete node old", "kubectl certificate approve"] {
+        let printed = kubelet_certs(plane.dir(), &format!("check {words}")).finish().stdout;
+        let command = printed.lines().map(str::trim).find(|line| line.starts_with(start));
+        plane.kubectl(command.expect(&printed).strip_prefix("kubectl ").unwrap());
+    }
+    eventually("the certificate", || {
+        new.requests()[0]["status"]["certificate"].is_string().then_some(())
+    });
+}
+
+#[test]
 fn a_separate_ca_is_found_or_asked_for() {
     let dir = tempfile::tempdir().unwrap();
     let ca = Ca::new("kubelets");
@@ -137,6 +189,10 @@ fn a_separate_ca_is_found_or_asked_for() {
     let found = report(&plane, AS_JOB);
     assert_eq!(found["assumed"]["certificateAuthority"], "the CA in kube-root-ca.crt");
     assert_eq!(found["canVerify"], "yes");
+
+    // The API server uses its CA for clients, which is not the one that the cluster publishes.
+    show_api_server(&plane, "api", &format!("{BY_IP} {VERIFYING} --client-ca-file=ca.crt"));
+    eventually("the API server to publish its CA", || (answer(AS_JOB) == "no").then_some(()));
 }
 
 #[test]

@@ -1,0 +1,75 @@
+//! Finds the CA that the API server verifies kubelets with, or would.
+
+use std::path::PathBuf;
+
+use super::assumptions::{Authority, CLIENT_CA, CLUSTER_CA, Certainty, OPENSHIFT_CA};
+use super::facts::{Unread, config_map};
+use super::{Distribution, Facts};
+use crate::certificate::Trust;
+use crate::certificate::pem::Blocks;
+use crate::cluster::Api;
+use crate::{Error, ErrorKind, crypto};
+
+pub(super) async fn read_file(path: PathBuf) -> Result<Authority, Error> {
+    let source = format!("the CA in {}", path.display());
+    let read = tokio::task::spawn_blocking(move || Trust::read(&path, &crypto::provider()));
+    let trust = read.await.map_err(|error| Error::new(ErrorKind::Io, error))??;
+    Ok(Authority { trust: Some(trust), source, certainty: Certainty::Known })
+}
+
+/// A kubeconfig's CA may be only that of a gateway, so what the cluster shows comes first.
+pub(super) async fn find(
+    api: &Api,
+    kubeconfigs: Option<Trust>,
+    facts: &Facts,
+    notes: &mut Vec<String>,
+) -> Authority {
+    let (mut name, mut published) = if facts.distribution == Distribution::OpenShift {
+        (OPENSHIFT_CA, read(api, "openshift-config-managed", OPENSHIFT_CA, "ca-bundle.crt").await)
+    } else {
+        (CLUSTER_CA, read_cluster_ca(api).await)
+    };
+
+    // The API server publishes its CA for clients, which is the one that it uses for kubelets if
+    // both flags name one file. It keeps former CAs there, so that is only a second choice.
+    let servers = facts.visible_api_servers();
+    let is_one_file = servers.iter().all(|it| it.kubelet_authority == it.client_authority);
+    if facts.api_servers_verify() && is_one_file {
+        let clusters = published.as_ref().ok().and_then(Option::as_ref).or(kubeconfigs.as_ref());
+        let is_clusters = |der| clusters.is_some_and(|it| it.certificates().any(|own| own == der));
+        let clients = read(api, "kube-system", CLIENT_CA, "client-ca-file").await;
+        let is_better = match &clients {
+            Ok(Some(trust)) => !trust.certificates().any(is_clusters),
+            Ok(None) => false,
+            Err(unread) => !unread.is_forbidden,
+        };
+        if is_better {
+            name = CLIENT_CA;
+            published = clients;
+        }
+    }
+    if let Err(unread) = &published {
+        notes.push(format!("the ConfigMap {name} could not be read: {unread}"));
+    }
+    Authority::choose(kubeconfigs, published, name, facts)
+}
+
+/// Each namespace has a copy, and a user may have the right to only one of them.
+async fn read_cluster_ca(api: &Api) -> Result<Option<Trust>, Unread> {
+    let first = read(api, "kube-system", CLUSTER_CA, "ca.crt").await;
+    if let Ok(Some(_)) = first {
+        return first;
+    }
+    match read(api, "kube-public", CLUSTER_CA, "ca.crt").await {
+        found @ Ok(Some(_)) => found,
+        _ => first,
+    }
+}
+
+async fn read(api: &Api, namespace: &str, name: &str, key: &str) -> Result<Option<Trust>, Unread> {
+    let Some(pem) = config_map(api, namespace, name, key).await? else {
+        return Ok(None);
+    };
+    let trust = Blocks::parse(&pem).and_then(|it| Trust::new(it.certificates, &crypto::provider()));
+    trust.map(Some).map_err(|error| Unread { is_forbidden: false, message: error.to_string() })
+}
