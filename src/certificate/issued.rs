@@ -17,7 +17,7 @@ pub struct Certificate(Arc<Parsed>);
 
 struct Parsed {
     chain: Vec<CertificateDer<'static>>,
-    names: Arc<[Name]>,
+    names: Box<[Name]>,
     not_before: SystemTime,
     not_after: SystemTime,
     subject: Subject,
@@ -115,10 +115,6 @@ impl Certificate {
         &self.0.issuer_text
     }
 
-    pub(crate) fn shared_names(&self) -> Arc<[Name]> {
-        self.0.names.clone()
-    }
-
     /// The DER SubjectPublicKeyInfo.
     pub(crate) fn public_key(&self) -> &[u8] {
         &self.0.public_key
@@ -135,11 +131,6 @@ impl Certificate {
 
     pub(crate) fn belongs_to(&self, node_name: &str) -> bool {
         self.0.subject.node_name() == Some(node_name)
-    }
-
-    /// Until the node's name is certain, no certificate is turned away for its subject.
-    pub(crate) fn is_usable_by(&self, node_name: Option<&str>) -> bool {
-        self.is_placeholder() || node_name.is_none_or(|name| self.belongs_to(name))
     }
 
     /// Whether its extended key usages include the profile's. Go ignores a leaf's plain key usage.

@@ -59,6 +59,10 @@ fn it_judges_as_run_and_check_do_and_says_what_nothing_renews() {
     let client_of = |name| ca.issue(node_subject(name)).pem();
     let own = self_signed(serving("node-a", &["192.0.2.10"])).pem();
     let folder = "--cert-dir pki";
+    let rebuilt = "--cert-dir pki --kubeconfig conf";
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let kubeconfig = crate::common::anonymous_kubeconfig(closed);
+    let kubeconfig = kubeconfig.replace("{server:", "{certificate-authority: new-ca, server:");
     let other_ca = "--cert-dir pki --kubelet-certificate-authority ca";
     for (name, flags, files, reason, is_renewed, says) in [
         ("its own", folder, vec![(CLIENT, client_of("node-a"))], "Ready", true, ""),
@@ -71,6 +75,14 @@ fn it_judges_as_run_and_check_do_and_says_what_nothing_renews() {
             "replaces",
         ),
         ("named", "--cert-dir pki --node-name b", vec![], "NoCertificate", false, "replaces"),
+        (
+            "a rebuilt cluster",
+            rebuilt,
+            vec![("conf", kubeconfig)],
+            "UntrustedIssuer",
+            true,
+            "former",
+        ),
         ("another CA", other_ca, vec![("ca", Ca::new("CA").pem)], "UntrustedIssuer", true, "CA"),
         ("any file", "--cert-file a", vec![("a", good.clone())], "Ready", false, "nothing renews"),
         ("self-signed", "--cert-file a", vec![("a", own)], "UntrustedIssuer", false, "tlsCertFile"),
@@ -86,14 +98,17 @@ fn it_judges_as_run_and_check_do_and_says_what_nothing_renews() {
     ] {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("pki")).unwrap();
-        for (file, content) in files.into_iter().chain([(OURS, good.clone())]) {
+        for (file, content) in
+            files.into_iter().chain([(OURS, good.clone()), ("new-ca", Ca::new("CA").pem)])
+        {
             fs::write(dir.path().join(file), content).unwrap();
         }
         let ended = kubelet_certs(dir.path(), &format!("status {flags} -o json")).finish();
         let status = serde_json::from_str::<Value>(&ended.stdout).unwrap();
         assert_eq!(status["reason"], reason, "{name}: {status:#}");
         assert_eq!(status["renewal"].is_object(), is_renewed, "{name}: {status:#}");
-        assert_eq!(ended.code, Some(i32::from(reason != "Ready")), "{name}");
+        // The kubeconfig's CA need not be the one for kubelets, so that alone is no failure.
+        assert_eq!(ended.code, Some(i32::from(reason != "Ready" && flags != rebuilt)), "{name}");
         let text = kubelet_certs(dir.path(), &format!("status {flags}")).finish().stdout;
         assert!(text.contains(says), "{name}: {text}");
         assert_eq!(text.contains("Renewal window"), is_renewed, "{name}: {text}");

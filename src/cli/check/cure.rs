@@ -94,9 +94,9 @@ impl Cure {
             ),
             Self::OtherSigner => "If the cluster signs kubelet certificates with a CA of their \
                 own, give its file to this command and to the API server as \
-                --kubelet-certificate-authority. If the certificate is from an earlier CA, delete \
-                kubelet-server-current.pem from the kubelet's certificate folder and restart the \
-                kubelet."
+                --kubelet-certificate-authority. If the certificate is from a former CA or \
+                cluster, `kubelet-certs run` replaces it by itself. A kubelet does not, so delete \
+                kubelet-server-current.pem and restart it."
                 .to_owned(),
             Self::UnusedFile => "Set the kubelet's tlsCertFile and tlsPrivateKeyFile to \
                 kubelet-server-current.pem in the folder of `kubelet-certs run`, and restart the \

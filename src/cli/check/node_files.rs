@@ -1,15 +1,14 @@
-//! Finds a node's serving certificate, its name and its cluster's CA among its own files.
+//! Finds a node's serving certificate and its name among its own files.
 
 use std::path::{Path, PathBuf};
 
 use super::stored::{Origin, Stored};
 use super::{Distribution, KubeletSettings};
-use crate::certificate::Trust;
-use crate::store::Inventory;
+use crate::store::FolderReader;
 use crate::{Certificate, Error, ErrorKind, files, node};
 
 pub(crate) struct NodeFiles<'a> {
-    pub(crate) inventory: Inventory<'a>,
+    pub(crate) reader: FolderReader<'a>,
     /// No folder was named, so the usual places of each distribution are tried too.
     pub(crate) is_default: bool,
 }
@@ -17,7 +16,7 @@ pub(crate) struct NodeFiles<'a> {
 impl NodeFiles<'_> {
     /// A file that may not be read is an error. One that is absent or damaged is a finding.
     pub(crate) fn serving_certificate(&self) -> Result<Stored, Error> {
-        let folder = self.inventory.path;
+        let folder = self.reader.path;
         let settings = self.kubeadm_settings();
         let distribution =
             if settings.is_some() { Distribution::Kubeadm } else { Distribution::Other };
@@ -29,7 +28,7 @@ impl NodeFiles<'_> {
             return fixed(path, distribution);
         }
 
-        let certificate = match self.inventory.current() {
+        let certificate = match self.reader.current() {
             Err(error) if error.kind() == ErrorKind::Io => return Err(error),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let in_folder = IN_FOLDER.map(|name| (folder.join(name), distribution));
@@ -52,21 +51,16 @@ impl NodeFiles<'_> {
 
     /// The name in the kubelet's client certificate, which is the one that `run` goes by.
     pub(crate) fn node_name(&self) -> Option<String> {
-        let link = self.inventory.path.join("kubelet-client-current.pem");
+        let link = self.reader.path.join("kubelet-client-current.pem");
         // The kubelet's link is absolute, and the folder may be mounted elsewhere.
         let target = std::fs::read_link(&link).unwrap_or(link);
-        let client = read_certificate(&self.inventory.path.join(target.file_name()?)).ok()?;
+        let client = read_certificate(&self.reader.path.join(target.file_name()?)).ok()?;
         Some(client.common_name()?.strip_prefix(node::USER_PREFIX)?.to_owned())
-    }
-
-    pub(crate) fn cluster_authority(&self) -> Option<Trust> {
-        let path = self.is_default.then_some(Path::new("/etc/kubernetes/pki/ca.crt"))?;
-        Trust::read(path, self.inventory.provider).ok()
     }
 
     /// kubeadm keeps the kubelet's configuration beside the certificate folder.
     fn kubeadm_settings(&self) -> Option<KubeletSettings> {
-        let yaml = files::read(&self.inventory.path.join("../config.yaml")).ok()?;
+        let yaml = files::read(&self.reader.path.join("../config.yaml")).ok()?;
         serde_saphyr::from_str(&yaml).ok().filter(|_| yaml.contains("KubeletConfiguration"))
     }
 }

@@ -79,7 +79,8 @@ impl Stored {
                 (fault.reason(), format!("the certificate {fault}"), cure)
             }
             None => {
-                let unchecked = if standard.trust.is_some() { "" } else { ", by a CA not checked" };
+                let is_chain_checked = standard.trust.is_some();
+                let unchecked = if is_chain_checked { "" } else { " (its issuer was not checked)" };
                 let message = format!("the certificate is valid{unchecked}");
                 (Reason::Ready, message, Cure::Usual(Reason::Ready))
             }

@@ -7,14 +7,14 @@ use std::time::SystemTime;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::certificate::Trust;
+use crate::certificate::{PendingRequest, Refusal, Trust};
 use crate::cli::check::{NodeFiles, Stored, StoredStandard, Verdict, read_addresses};
 use crate::cli::{flags, output};
 use crate::cluster::{Api, Source};
 use crate::condition::Condition;
 use crate::node::{self, NodeAddress};
-use crate::rotation::{Refusal, planned_renewal, renewal_window};
-use crate::store::{Inventory, Pending};
+use crate::rotation::{planned_renewal, renewal_window};
+use crate::store::FolderReader;
 use crate::{Certificate, Error, Reason, crypto, text};
 
 /// Show this node's serving certificate, and change nothing
@@ -37,7 +37,7 @@ pub(crate) struct Show {
     #[arg(long, visible_alias = "hostname-override", value_name = "NAME")]
     #[arg(value_parser = node::node_name)]
     node_name: Option<String>,
-    /// The CA that the certificate has to chain to [default: the kubeconfig's, else kubeadm's]
+    /// The CA that the certificate has to chain to [default: the kubeconfig's, else the kubelet's]
     #[arg(long, value_name = "FILE")]
     kubelet_certificate_authority: Option<PathBuf>,
     /// Print JSON
@@ -56,10 +56,12 @@ Examples:
   kubelet-certs status --cert-file /etc/ssl/kubelet.crt
   kubelet-certs status --kubeconfig /etc/kubernetes/kubelet.conf -o json";
 
+const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+
 struct Contents {
     stored: Stored,
     verdict: Verdict,
-    pending: Option<Pending>,
+    pending: Option<PendingRequest>,
     refusal: Option<Refusal>,
     addresses: Option<Vec<NodeAddress>>,
     now: SystemTime,
@@ -69,35 +71,28 @@ impl Show {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
         let provider = crypto::provider();
         let folder = self.cert_dir.clone().unwrap_or_else(|| flags::CERT_DIR.into());
-        let inventory = Inventory { path: &folder, provider: &provider };
-        let files = NodeFiles { inventory, is_default: self.cert_dir.is_none() };
+        let reader = FolderReader { path: &folder, provider: &provider };
+        let is_from_folder = self.cert_file.is_none();
+        let files = NodeFiles { reader, is_default: is_from_folder && self.cert_dir.is_none() };
         let stored = match &self.cert_file {
             Some(file) => Stored::in_file(file)?,
             None => files.serving_certificate()?,
         };
-        let given = self.kubelet_certificate_authority.as_deref();
-        let mut standard = StoredStandard {
-            node_name: self.node_name.clone(),
-            trust: given.map(|path| Trust::read(path, &provider)).transpose()?,
-            is_trust_given: given.is_some(),
-            addresses: None,
-        };
-        // The certificate is worth showing even when the Node cannot be read.
-        if let Err(error) = self.ask_cluster(&mut standard, &stored).await {
-            tracing::warn!("cannot read the Node: {error}");
-        }
-        let is_from_folder = self.cert_file.is_none();
-        if is_from_folder {
-            standard.node_name = standard.node_name.or_else(|| files.node_name());
-            standard.trust = standard.trust.or_else(|| files.cluster_authority());
+        let mut standard = self.standard(&files, &stored)?;
+        if let Some(kubeconfig) = self.kubeconfig.clone() {
+            // The certificate is worth showing even when the Node cannot be read.
+            match addresses(kubeconfig, standard.node_name.as_deref(), &stored).await {
+                Ok(addresses) => standard.addresses = Some(addresses),
+                Err(error) => tracing::warn!("cannot read the Node: {error}"),
+            }
         }
 
         let now = SystemTime::now();
         let contents = Contents {
             verdict: stored.judge(&standard, now),
             stored,
-            pending: inventory.pending().ok().filter(|_| is_from_folder),
-            refusal: inventory.refusal().filter(|_| is_from_folder),
+            pending: reader.pending().ok().filter(|_| is_from_folder),
+            refusal: reader.refusal().filter(|_| is_from_folder),
             addresses: standard.addresses,
             now,
         };
@@ -108,33 +103,40 @@ impl Show {
         Ok(if contents.verdict.is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    /// Fills in what the kubeconfig and the Node show.
-    async fn ask_cluster(
-        &self,
-        standard: &mut StoredStandard,
-        stored: &Stored,
-    ) -> Result<(), Error> {
-        let Some(kubeconfig) = self.kubeconfig.clone() else {
-            return Ok(());
+    /// The name and the CA that `run` would hold the certificate to, read with no network.
+    fn standard(&self, files: &NodeFiles<'_>, stored: &Stored) -> Result<StoredStandard, Error> {
+        let provider = files.reader.provider;
+        let kubeconfig = self.kubeconfig.clone().or(files.is_default.then(|| KUBELET_CONF.into()));
+        let reading = kubeconfig.and_then(|path| Source::file(path).read(provider).ok());
+        let credentials = reading.as_ref().and_then(|it| it.credentials.as_ref().ok());
+        let client = credentials.and_then(|it| it.node_name()).map(str::to_owned);
+        let node_name = self.node_name.clone().or(client).or_else(|| files.node_name());
+
+        let trust = match &self.kubelet_certificate_authority {
+            Some(path) => Some(Trust::read(path, provider)?),
+            None => reading.and_then(|reading| {
+                // `run` has seen this cluster sign with that other CA.
+                let signer = files.reader.state().separate_signer;
+                let both = signer.as_ref().zip(stored.certificate.as_ref().ok());
+                let is_accounted_for =
+                    both.is_some_and(|(signer, it)| signer.accounts_for(it, &reading.cluster_id));
+                reading.trust.filter(|_| !is_accounted_for)
+            }),
         };
-        let api = Api::with_retries(Source::file(kubeconfig), crypto::provider());
-        let connection = api.connection().await?;
-        let credentials = &connection.credentials;
-        if standard.node_name.is_none() {
-            standard.node_name = credentials.node_name().map(str::to_owned);
-        }
-        if standard.trust.is_none() {
-            standard.trust = credentials.trust.clone();
-        }
-        let subject = stored.certificate.as_ref().ok().and_then(Certificate::common_name);
-        let name = standard
-            .node_name
-            .as_deref()
-            .or(subject.and_then(|it| it.strip_prefix(node::USER_PREFIX)));
-        let name = node::node_name(&name.map_or_else(node::Host::kernel_name, str::to_owned))?;
-        standard.addresses = Some(read_addresses(&api, &name).await?);
-        Ok(())
+        let is_trust_given = self.kubelet_certificate_authority.is_some();
+        Ok(StoredStandard { node_name, trust, is_trust_given, addresses: None })
     }
+}
+
+async fn addresses(
+    kubeconfig: PathBuf,
+    node_name: Option<&str>,
+    stored: &Stored,
+) -> Result<Vec<NodeAddress>, Error> {
+    let subject = stored.certificate.as_ref().ok().and_then(Certificate::common_name);
+    let name = node_name.or(subject.and_then(|it| it.strip_prefix(node::USER_PREFIX)));
+    let name = node::node_name(&name.map_or_else(node::Host::kernel_name, str::to_owned))?;
+    read_addresses(&Api::with_retries(Source::file(kubeconfig), crypto::provider()), &name).await
 }
 
 impl Contents {
@@ -179,7 +181,7 @@ impl Contents {
                 ("Renewal window", format!("{} to {}", when(from), when(to)))
             }));
         fields.extend(why_not_renewed.map(|words| ("Renewal", words.to_owned())));
-        fields.extend(self.pending.as_ref().map(|Pending { keyed, since, .. }| {
+        fields.extend(self.pending.as_ref().map(|PendingRequest { keyed, since, .. }| {
             let name = keyed.request.name();
             let names = text::list(keyed.request.names());
             ("Waiting request", format!("{name} for {names}, since {}", when(*since)))
@@ -207,7 +209,7 @@ impl Contents {
                 let [earliest, planned, latest] = times.map(text::time);
                 json!({ "earliest": earliest, "planned": planned, "latest": latest })
             }),
-            "request": self.pending.as_ref().map(|Pending { keyed, since, .. }| {
+            "request": self.pending.as_ref().map(|PendingRequest { keyed, since, .. }| {
                 let request = &keyed.request;
                 json!({ "name": request.name(), "names": request.names(), "since": text::time(*since) })
             }),
