@@ -77,7 +77,8 @@ reasons! {
     Unreachable => "Check the firewall, that a Hostname address resolves, and that the kubelet is \
         running and not bound to another address.",
     /// The certificate cannot be judged as the API server would judge it.
-    Undetermined => "Have the API server dial the node, with `kubelet-certs check --via-apiserver`.",
+    Undetermined => "Use the build that the message names, or a plainer certificate and CA. An API \
+        server that already verifies can settle it, with --via-apiserver.",
     /// The certificate does not verify, and it is another node's.
     WrongNode => "Give each Node an address of its own, or delete the Node that is gone.",
 }

@@ -25,6 +25,7 @@ pub(crate) enum Names<'a> {
     /// Each of these, as a request lists them.
     Listed(&'a [Name]),
     /// One that matches the host that a client dials.
+    #[cfg_attr(not(any(test, feature = "kube")), expect(dead_code, reason = "nothing is dialled"))]
     Dialled(&'a str),
 }
 

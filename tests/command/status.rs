@@ -122,8 +122,7 @@ fn it_shows_the_file_that_kubeadms_configuration_has_the_kubelet_serve() {
     let [current, default, own] =
         [CURRENT, "kubelet.crt", "own.pem"].map(|name| dir.path().join("pki").join(name));
     fs::create_dir(dir.path().join("pki")).unwrap();
-    fs::write(&current, &pair).unwrap();
-    fs::File::open(&current).unwrap().set_modified(SystemTime::now() - DAY).unwrap();
+    std::os::unix::fs::symlink(&own, &current).unwrap();
     fs::write(&default, kubelet_default("node-a", DAY).certificate).unwrap();
     fs::write(&own, &pair).unwrap();
     for (setting, expected) in [

@@ -55,6 +55,8 @@ pub(crate) struct Authority {
     /// Where it comes from, in words.
     pub(crate) source: String,
     pub(crate) certainty: Certainty,
+    /// The user named it, so it need not be the cluster's.
+    pub(crate) is_given: bool,
 }
 
 /// How sure it is that an [`Authority`] is the API server's.
@@ -88,15 +90,19 @@ impl Authority {
             (Err(unread), _) if !unread.is_forbidden => {
                 Certainty::Doubted(format!("the cluster's CA could not be read ({unread})"))
             }
+            _ if facts.api_servers.as_ref().is_err_and(|unread| !unread.is_forbidden) => {
+                Certainty::Doubted("the API servers' flags could not be read".to_owned())
+            }
             (Ok(_), None) if !servers.is_empty() => Certainty::Known,
             _ => Certainty::Likely,
         };
-        match published {
+        let (trust, source) = match published {
             Ok(Some(trust)) if kubeconfigs.as_ref() != Some(&trust) => {
-                Self { trust: Some(trust), source: format!("the CA in {published_as}"), certainty }
+                (Some(trust), format!("the CA in {published_as}"))
             }
-            _ => Self { trust: kubeconfigs, source: "the kubeconfig's CA".to_owned(), certainty },
-        }
+            _ => (kubeconfigs, "the kubeconfig's CA".to_owned()),
+        };
+        Self { trust, source, certainty, is_given: false }
     }
 }
 

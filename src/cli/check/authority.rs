@@ -14,7 +14,7 @@ pub(super) async fn read_file(path: PathBuf) -> Result<Authority, Error> {
     let source = format!("the CA in {}", path.display());
     let read = tokio::task::spawn_blocking(move || Trust::read(&path, &crypto::provider()));
     let trust = read.await.map_err(|error| Error::new(ErrorKind::Io, error))??;
-    Ok(Authority { trust: Some(trust), source, certainty: Certainty::Known })
+    Ok(Authority { trust: Some(trust), source, certainty: Certainty::Known, is_given: true })
 }
 
 /// A kubeconfig's CA may be only that of a gateway, so what the cluster shows comes first.
@@ -33,6 +33,7 @@ pub(super) async fn find(
     // The API server publishes its CA for clients, which is the one that it uses for kubelets if
     // both flags name one file. It keeps former CAs there, so that is only a second choice.
     let servers = facts.visible_api_servers();
+    let mut may_trust_more = false;
     let is_one_file = servers.iter().all(|it| it.kubelet_authority == it.client_authority);
     if facts.api_servers_verify() && is_one_file {
         let clusters = published.as_ref().ok().and_then(Option::as_ref).or(kubeconfigs.as_ref());
@@ -43,6 +44,9 @@ pub(super) async fn find(
             Ok(None) => false,
             Err(unread) => !unread.is_forbidden,
         };
+        if let Ok(Some(trust)) = &clients {
+            may_trust_more = !is_better && !trust.certificates().all(is_clusters);
+        }
         if is_better {
             name = CLIENT_CA;
             published = clients;
@@ -51,7 +55,11 @@ pub(super) async fn find(
     if let Err(unread) = &published {
         notes.push(format!("the ConfigMap {name} could not be read: {unread}"));
     }
-    Authority::choose(kubeconfigs, published, name, facts)
+    let mut authority = Authority::choose(kubeconfigs, published, name, facts);
+    if may_trust_more && authority.certainty == Certainty::Known {
+        authority.certainty = Certainty::Likely;
+    }
+    authority
 }
 
 /// Each namespace has a copy, and a user may have the right to only one of them.

@@ -20,6 +20,8 @@ pub(crate) enum Cure {
     OtherSigner,
     /// Somebody's own certificate, from another CA than the one that was assumed.
     OtherAuthority,
+    /// The CA is the right one, and Go refuses it.
+    BadAuthority,
     /// A node's certificate that should have been replaced by now.
     NotReplaced,
     /// `run` has no certificate from the cluster to give the kubelet.
@@ -50,6 +52,7 @@ impl Cure {
             Fault::Placeholder | Fault::Standalone => Self::RunHasNone,
             Fault::Undetermined { .. } => Self::Usual(Reason::Undetermined),
             _ if certificate.subject() == certificate.issuer() => Self::FixedFile,
+            Fault::UntrustedIssuer { cause, .. } if is_about_a_ca(cause) => Self::BadAuthority,
             Fault::UntrustedIssuer { .. } if is_requested => Self::OtherSigner,
             Fault::UntrustedIssuer { .. } => Self::OtherAuthority,
             Fault::OutsideValidity { not_before, .. } if now < *not_before => Self::Clock,
@@ -67,9 +70,10 @@ impl Cure {
     pub(crate) fn text(self, distribution: Distribution) -> String {
         let setting = distribution.kubelet_setting();
         match self {
-            Self::KubeletDefault | Self::FixedFile | Self::NotReplaced
-                if distribution.provides_certificates() =>
-            {
+            Self::FixedFile if matches!(distribution, Distribution::K3s | Distribution::Rke2) => {
+                setting.to_owned()
+            }
+            Self::KubeletDefault | Self::NotReplaced if distribution.provides_certificates() => {
                 setting.to_owned()
             }
             Self::Usual(reason) => reason.cure().to_owned(),
@@ -113,6 +117,9 @@ impl Cure {
             Self::Cloned => "`kubelet-certs run` replaces it by itself. A kubelet does not, so \
                 delete kubelet-server-current.pem and restart the kubelet."
                 .to_owned(),
+            Self::BadAuthority => "Issue that CA again without this fault. Until then, keep the \
+                kubelet's certificate: a new one from the same CA would fail too."
+                .to_owned(),
             Self::Clock => "Compare this machine's clock with the signer's.".to_owned(),
             Self::NodeDown => {
                 "Start the node again. If it is gone for good, delete its Node.".to_owned()
@@ -126,14 +133,19 @@ impl Cure {
                 with --node-ip, and restart it. A NAT address or a virtual IP will not do."
                 .to_owned(),
             Self::NameTheOrder => "Give this command the API server's \
-                --kubelet-preferred-address-types, or use --via-apiserver."
+                --kubelet-preferred-address-types."
                 .to_owned(),
             Self::NameTheAuthority => "Give this command the API server's CA for kubelets with \
-                --kubelet-certificate-authority, or use --via-apiserver."
+                --kubelet-certificate-authority."
                 .to_owned(),
             Self::SeeTheCertificate => "The API server does not show the certificate, so the root \
                 cause is not known. Run check where the nodes can be reached, or as its Job."
                 .to_owned(),
         }
     }
+}
+
+/// Whether a chain reached a trusted CA, and then failed for what one of its CAs says.
+fn is_about_a_ca(cause: &str) -> bool {
+    cause.starts_with("the CA ") || cause.starts_with("a CA's ")
 }

@@ -147,6 +147,9 @@ fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) ->
         return symptom;
     }
 
+    if symptom.cure == Cure::BadAuthority {
+        return symptom;
+    }
     let prefix = Profile::SERVING.request_prefix;
     let is_from_run = request.as_ref().is_some_and(|request| request.name.starts_with(prefix));
     // No request of the kubelet's, however it ends, replaces a fixed file.

@@ -1,7 +1,7 @@
 //! Dials nodes, from here and through the API server, as many at once as there is room for.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kube::api::GetParams;
@@ -27,6 +27,10 @@ pub(super) struct Dialler {
     relays: Semaphore,
     /// Cleared once the API server refuses to relay for us, so that it is not asked for each node.
     may_relay: AtomicBool,
+    /// How many certain failures were asked about.
+    refined: AtomicUsize,
+    /// How many relayed dials got no answer.
+    silences: AtomicUsize,
 }
 
 impl Dialler {
@@ -41,6 +45,8 @@ impl Dialler {
             files: Semaphore::new(files as usize),
             relays: Semaphore::new(RELAYS_AT_ONCE),
             may_relay: AtomicBool::new(true),
+            refined: AtomicUsize::new(0),
+            silences: AtomicUsize::new(0),
         }
     }
 
@@ -99,7 +105,13 @@ impl Dialler {
     }
 
     /// Asks the API server about a node that failed, and then the kubelet for its settings.
-    pub(super) async fn ask_further(&self, evidence: &mut Evidence) {
+    /// Where the answer is certain this only refines the cure, so only so many are asked.
+    pub(super) async fn ask_further(&self, evidence: &mut Evidence, is_doubtful: bool) {
+        let is_enough =
+            !is_doubtful && self.refined.fetch_add(1, Ordering::Relaxed) >= MOST_REFINED;
+        if is_enough || self.silences.load(Ordering::Relaxed) >= RELAYS_AT_ONCE {
+            return;
+        }
         let name = &evidence.node.name;
         if evidence.relayed.is_none() && self.may_relay.load(Ordering::Relaxed) {
             let outcome = self.relay(name).await;
@@ -152,7 +164,10 @@ impl Dialler {
                 Relayed::Failed(crate::text::printable(&message))
             }
             Ok(Err(ApiError::Refused { code, .. })) => Relayed::Failed(format!("status {code}")),
-            Ok(Err(_)) | Err(_) => Relayed::Failed("no answer in time".to_owned()),
+            Ok(Err(_)) | Err(_) => {
+                self.silences.fetch_add(1, Ordering::Relaxed);
+                Relayed::Failed("no answer in time".to_owned())
+            }
         }
     }
 }
@@ -164,3 +179,4 @@ const MOST_FILES: u64 = 2048;
 /// A look-up opens files of its own, and can outlive the dial that it was for.
 const FILES_FOR_A_NAME: u32 = 4;
 const RELAYS_AT_ONCE: usize = 32;
+const MOST_REFINED: usize = 500;

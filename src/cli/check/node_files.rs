@@ -41,8 +41,12 @@ impl NodeFiles<'_> {
             }
             read => read.map(|pair| pair.certificate),
         };
-        let is_unused = settings.is_some_and(|settings| !settings.has_source())
-            && is_newer(&folder.join(KUBELET_DEFAULT), &folder.join(CURRENT));
+        // A kubelet that has lost its setting goes back to its default, and leaves its link behind.
+        let is_kubelets = std::fs::read_link(folder.join(CURRENT)).is_ok_and(|it| it.is_absolute());
+        let is_unused = is_kubelets
+            && settings.is_some_and(|settings| !settings.has_source())
+            && !self.flags_name_a_source()
+            && is_there(&folder.join(KUBELET_DEFAULT));
         if is_unused {
             return fixed(folder.join(KUBELET_DEFAULT), distribution);
         }
@@ -56,6 +60,18 @@ impl NodeFiles<'_> {
         let target = std::fs::read_link(&link).unwrap_or(link);
         let client = read_certificate(&self.reader.path.join(target.file_name()?)).ok()?;
         Some(client.common_name()?.strip_prefix(node::USER_PREFIX)?.to_owned())
+    }
+
+    /// Looks in the files from which kubeadm's unit takes the kubelet's flags.
+    fn flags_name_a_source(&self) -> bool {
+        let own = self.reader.path.join("../kubeadm-flags.env");
+        let system = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"].map(PathBuf::from);
+        let paths = system.into_iter().filter(|_| self.is_default).chain([own]);
+        paths.filter_map(|path| files::read(&path).ok()).any(|flags| {
+            ["--rotate-server-certificates", "--tls-cert-file", "--config-dir"]
+                .iter()
+                .any(|it| flags.contains(it))
+        })
     }
 
     /// kubeadm keeps the kubelet's configuration beside the certificate folder.
@@ -90,11 +106,6 @@ fn read_certificate(path: &Path) -> Result<Certificate, Error> {
 /// A file behind a folder that may not be entered counts, so that the user is told of that.
 fn is_there(path: &Path) -> bool {
     path.try_exists().unwrap_or(true)
-}
-
-fn is_newer(path: &Path, than: &Path) -> bool {
-    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
-    modified(path).zip(modified(than)).is_some_and(|(time, other)| time > other)
 }
 
 const CURRENT: &str = "kubelet-server-current.pem";

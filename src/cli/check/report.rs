@@ -87,8 +87,16 @@ impl Report {
     }
 
     pub(crate) fn verification(&self) -> Verification {
-        let every_node_verifies = self.all_ready() && !self.is_partial;
-        Verification::new(&self.facts, &self.findings, every_node_verifies, self.now)
+        let servers = self.facts.visible_api_servers();
+        let is_other_order = self.order.others.is_empty()
+            && servers.iter().any(|server| server.address_types != self.order.types);
+        let every_node_verifies = self.all_ready() && !self.is_partial && !is_other_order;
+        let mut verification =
+            Verification::new(&self.facts, &self.findings, every_node_verifies, self.now);
+        if self.authority.is_given {
+            verification.mind_authority(&text::printable(&self.authority.source));
+        }
+        verification
     }
 
     pub(crate) fn to_json(&self) -> Value {

@@ -71,7 +71,7 @@ impl Survey {
 
         let dialler = Arc::new(Dialler::new(self.api.clone(), order.clone(), self.timeout));
         let (evidence, requests) = tokio::join!(
-            self.dial_all(&dialler, facts.api_servers_verify(), progress),
+            self.dial_all(&dialler, facts.api_servers_verify_alike(), progress),
             newest_requests(&self.api, &self.policy),
         );
         let mut evidence = evidence?;
@@ -99,7 +99,7 @@ impl Survey {
             if finding.is_ready() || !is_worth_asking {
                 return (finding, false);
             }
-            dialler.ask_further(&mut evidence).await;
+            dialler.ask_further(&mut evidence, finding.is_doubtful).await;
             (diagnose(&evidence, &neighbours, &standard), evidence.settings.is_some())
         };
         let concluded = stream::iter(evidence).map(conclude).buffer_unordered(ASKED_AT_ONCE);

@@ -58,8 +58,13 @@ impl Standard<'_> {
         };
         let was_seen = evidence.direct.as_ref().is_some_and(|it| it.was_answered());
         let direct = was_seen.then(|| self.judge_direct(evidence));
-        let is_settled = self.is_about_today && self.facts.api_servers_verify();
+        let is_settled = self.is_about_today && self.facts.api_servers_verify_alike();
         match (direct, relayed) {
+            // It knows its own CAs better than the cluster shows them.
+            (
+                Some(Err(Symptom { cure: Cure::OtherSigner | Cure::OtherAuthority, .. })),
+                Relayed::Reached,
+            ) if is_settled => Ok(()),
             (Some(Err(symptom)), _) if symptom.is_certain => Err(symptom),
             (Some(direct), _) if !self.is_about_today => direct,
             (_, Relayed::Reached) if is_settled => Ok(()),

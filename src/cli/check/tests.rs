@@ -12,8 +12,8 @@ use super::objects::NodeObject;
 use super::requests::{NewestRequest, RequestState};
 use super::symptom::Standard;
 use super::*;
-use crate::certificate::Trust;
 use crate::certificate::samples::{ips, issue};
+use crate::certificate::{Fault, Trust};
 use crate::cli::probe::Probed;
 use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
 use crate::node::NodeAddress;
@@ -176,6 +176,12 @@ fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
         ("relayed by a server that verifies", vec![relayed(Relayed::Reached)], &[VERIFIES], Yes),
         ("relayed by one that does not", vec![relayed(Relayed::Reached)], &["--v=2"], Unknown),
         ("relayed by an unseen server", vec![relayed(Relayed::Reached)], &[], Unknown),
+        (
+            "relayed by one of two that differ",
+            vec![relayed(Relayed::Reached)],
+            &[VERIFIES, own_ca],
+            Unknown,
+        ),
         ("refused by an unseen server", vec![relayed(refused())], &[], No),
     ] {
         assert_eq!(report(nodes, &[], facts(api_servers)).can_verify().0, expected, "{name}");
@@ -198,7 +204,7 @@ fn a_failed_read_is_not_taken_for_an_absent_thing() {
         workloads: Err(unread(true)),
         ..facts(&[])
     };
-    let report = report(vec![evidence(&[InternalIP, Hostname], served(1, 1))], &[], blind);
+    let report = report(vec![evidence(&[InternalIP], served(1, 1))], &[InternalIP], blind);
     let verification = report.verification();
     assert_eq!((report.can_verify().0, verification.enabled), (Answer::Unknown, Answer::Unknown));
     let unknown = verification.gaps.iter().filter(|gap| !gap.is_certain).map(|gap| gap.id);
@@ -209,20 +215,31 @@ fn a_failed_read_is_not_taken_for_an_absent_thing() {
 #[test]
 fn a_request_shows_whether_anything_approves() {
     let minutes_ago = |minutes| Some(now() - Duration::from_mins(minutes));
-    // Its start is backdated, so it was signed five minutes after `now`.
+
     let issued = || RequestState::Issued(Some(certificate(1, 0)));
-    let at_signing = Some(now() + Duration::from_mins(5));
+
     for (name, state, created, is_certain_gap) in [
         ("just filed", pending(true), minutes_ago(0), Some(false)),
         ("in order, and left waiting", pending(true), minutes_ago(10), Some(true)),
         ("left waiting for a cause", pending(false), minutes_ago(10), Some(false)),
-        ("approved late, as by hand", issued(), minutes_ago(0), Some(false)),
-        ("approved at once", issued(), at_signing, None),
+        ("approved, perhaps by hand", issued(), minutes_ago(0), Some(false)),
     ] {
         let request = Some(NewestRequest { created, ..request("csr-1", state) });
         let node = Evidence { request, ..evidence(&[InternalIP], served(1, 1)) };
         let gaps = report(vec![node], &[], facts(&[VERIFIES])).verification().gaps;
         assert_eq!(gaps.first().map(|gap| gap.is_certain), is_certain_gap, "{name}: {gaps:?}");
+    }
+}
+
+#[test]
+fn a_ca_that_go_refuses_is_not_cured_by_asking_it_again() {
+    for (cause, expected) in [
+        ("unknown authority", Cure::OtherSigner),
+        ("the CA \"CN=a\": it expired at noon", Cure::BadAuthority),
+        ("a CA's name constraints forbid DNS:a", Cure::BadAuthority),
+    ] {
+        let fault = Fault::UntrustedIssuer { issuer: "a".into(), cause: cause.into() };
+        assert_eq!(Cure::for_fault(&fault, &certificate(1, 1), now()), expected, "{cause}");
     }
 }
 

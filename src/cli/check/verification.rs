@@ -49,6 +49,18 @@ impl Verification {
         Self { enabled, gaps: gaps.into_iter().flatten().chain(review.workload_gaps()).collect() }
     }
 
+    /// The cures assume the cluster's CA, which would cut off nodes that were checked with another.
+    pub(super) fn mind_authority(&mut self, source: &str) {
+        let names_a_ca = |gap: &&mut Gap| !matches!(gap.id, "KubeletConfig" | "Approver");
+        for gap in self.gaps.iter_mut().filter(names_a_ca).filter(|gap| gap.is_certain) {
+            gap.cure = format!(
+                "The nodes were checked with {source}. Unless that is the cluster's CA, this client \
+                 has to be given a copy of it, in place of any ca.crt. {}",
+                gap.cure
+            );
+        }
+    }
+
     pub(crate) fn is_on_and_stays_on(&self) -> bool {
         self.gaps.is_empty()
     }
@@ -182,13 +194,13 @@ impl Review<'_> {
         };
         let needs_none = self.facts.distribution.provides_certificates()
             || (!self.findings.is_empty() && self.findings.iter().all(has_own_pki));
-        if is_running || needs_none || requests().any(was_approved_at_once) {
+        if is_running || needs_none {
             return None;
         }
         Some(match approvers {
             Err(unread) => Gap::unread(ID, "the workloads, which may hold an approver,", unread),
             Ok(_) => {
-                let message = "no known approver runs, and no request was seen to show one at work";
+                let message = "no approver that check knows runs in the cluster";
                 Gap::unknown(ID, message.to_owned(), install())
             }
         })
@@ -219,15 +231,6 @@ impl Review<'_> {
     }
 }
 
-/// Whether it was signed sooner than a person would have approved it.
-fn was_approved_at_once(request: &NewestRequest) -> bool {
-    let (RequestState::Issued(Some(issued)), Some(created)) = (&request.state, request.created)
-    else {
-        return false;
-    };
-    clock::between(created, issued.not_before() + SIGNERS_BACKDATING) <= QUICK_APPROVAL
-}
-
 impl Gap {
     fn certain(id: &'static str, message: String, cure: String) -> Self {
         Self { id, is_certain: true, message, cure }
@@ -248,6 +251,3 @@ impl Gap {
 }
 
 const LONGEST_APPROVAL: Duration = Duration::from_mins(2);
-const QUICK_APPROVAL: Duration = Duration::from_secs(5);
-/// kube-controller-manager starts each certificate this long before it signs it.
-const SIGNERS_BACKDATING: Duration = Duration::from_mins(5);

@@ -81,6 +81,12 @@ Examples:
 
 impl Check {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let target = [("--kubeconfig", kubeconfig), ("--context", self.context.clone())];
+        let target = target.iter().filter_map(|(flag, value)| {
+            Some(format!(" {flag} {}", shlex::try_quote(value.as_deref()?).ok()?))
+        });
+        let target = crate::text::printable(&target.collect::<String>());
         let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
         let survey = Survey {
             api: Api::with_retries(source, crypto::provider()),
@@ -99,7 +105,10 @@ impl Check {
         let report = survey_until(&survey, self.wait.unwrap_or_default(), passes).await?;
         match self.output {
             Some(Format::Json) => output::print_json(&report.to_json())?,
-            format => output::print(&check_output::full(&report, format == Some(Format::Wide)))?,
+            format => {
+                let text = check_output::full(&report, format == Some(Format::Wide));
+                output::print(&check_output::aim_commands(&text, &target))?;
+            }
         }
         if let Some(path) = self.summary_file {
             std::fs::write(&path, check_output::summary(&report)).map_err(|error| {

@@ -169,7 +169,7 @@ fn each_node_gets_its_reason_and_the_api_server_agrees() {
         "as the API server's pods show",
         "kubelet's self-signed default",
         "192.0.2.26 (not covered)",
-        "kubectl certificate approve csr-pending",
+        "kubectl certificate approve csr-pending --kubeconfig kubelet-certs-check\n",
         "is the name of a Service",
     ] {
         assert!(table.contains(expected), "{expected}");

@@ -66,6 +66,15 @@ impl Facts {
         self.api_servers.as_deref().unwrap_or_default()
     }
 
+    /// Whether they all verify, and in the same way, so that any one speaks for the others.
+    pub(super) fn api_servers_verify_alike(&self) -> bool {
+        let is_alike = |[one, other]: &[ApiServer; 2]| {
+            one.address_types == other.address_types
+                && one.kubelet_authority == other.kubelet_authority
+        };
+        self.api_servers_verify() && self.visible_api_servers().array_windows().all(is_alike)
+    }
+
     /// Whether API servers were seen, and each has `--kubelet-certificate-authority`.
     pub(crate) fn api_servers_verify(&self) -> bool {
         let servers = self.visible_api_servers();

@@ -87,7 +87,7 @@ fn is_approver(container: &Container) -> bool {
     let has = |wanted: &str| container.words().any(|word| word == wanted);
     let is_ours = container.image.contains("kubelet-certs")
         || container.words().any(|word| word.ends_with("kubelet-certs"));
-    let others = ["kubelet-csr-approver", "kubelet-serving-cert-approver", "kubelet-rubber-stamp"];
+    let others = ["csr-approver", "serving-cert-approver", "kubelet-rubber-stamp"];
     (is_ours && has("approve") && !has("--dry-run"))
         || others.iter().any(|name| container.image.contains(name))
 }
