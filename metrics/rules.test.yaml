@@ -126,6 +126,7 @@ tests:
     input_series:
       - {series: 'kubelet_certs_approver_verdicts_total{instance="a", verdict="approve", reason="OwnedByNode"}', values: 0+5x30}
       - {series: 'kubelet_certs_approver_verdicts_total{instance="a", verdict="deny", reason="ProtectedName"}', values: 0+0x15 1+0x15}
+      - {series: 'kubelet_certs_approver_skipped_requests_total{instance="a"}', values: 0+0x15 90+0x15}
       - {series: 'kubelet_certs_approver_waiting_requests{instance="a"}', values: 0+0x5 1+0x25}
       - {series: 'kubelet_certs_approver_ready{instance="a"}', values: 0+0x30}
       - {series: 'kubelet_certs_approver_ready{instance="b"}', values: 1+0x15 0+0x15}
@@ -135,6 +136,7 @@ tests:
         eval_time: 25m
         exp_samples:
           - {labels: '{alertname="KubeletCertsApproverDenying"}', value: 1}
+          - {labels: '{alertname="KubeletCertsApproverFlooded"}', value: 1}
           - {labels: '{alertname="KubeletCertsApproverHolding"}', value: 1}
           - {labels: '{alertname="KubeletCertsApproverNotReady"}', value: 1}
 

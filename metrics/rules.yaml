@@ -83,6 +83,12 @@ groups:
         annotations:
           summary: The approver is making a request wait.
           runbook_url: docs/troubleshooting.md#awaitingapproval
+      - alert: KubeletCertsApproverFlooded
+        expr: sum without (instance, pod, node) (increase(kubelet_certs_approver_skipped_requests_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node has filed more requests than the approver keeps. The approver's log names it.
+          runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsApproverNotReady
         # Replicas that are down export nothing.
         expr: |
@@ -91,5 +97,5 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No replica of the approver can use the API server.
+          summary: No replica of the approver can use the API server and its evidence. Its /readyz says why.
           runbook_url: docs/troubleshooting.md#forbidden

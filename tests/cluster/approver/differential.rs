@@ -13,7 +13,7 @@ use super::mutations::{Names, mutated_request};
 use super::*;
 use crate::harness::text;
 
-/// No more than the approver keeps for one requester.
+/// No more than the approver keeps for one requester, in a run of up to 5,000.
 const REQUESTS_PER_NODE: u64 = 10;
 
 #[test]

@@ -106,6 +106,8 @@ impl Queue {
             }
             return 0;
         }
+        // Kubelets that nobody has answered for a day leave a hundred requests each.
+        let share = (SHARED_REQUESTS / self.requesters.len().max(1)).min(MOST_REQUESTS);
         let entries = &mut self.requesters.entry(request.id.requester.clone()).or_default().entries;
         // Nearly every requester has one request, and there may be thousands of them.
         entries.reserve_exact(1);
@@ -120,7 +122,7 @@ impl Queue {
         // A kubelet waits only for its newest request, so that one always stays.
         entries.sort_by_key(|entry| Reverse(entry.request.age_order()));
         let mut bytes = 0;
-        let fitting = entries.iter().take(MOST_REQUESTS).take_while(|entry| {
+        let fitting = entries.iter().take(share).take_while(|entry| {
             bytes += entry.request.size();
             bytes <= MOST_BYTES
         });
@@ -181,6 +183,8 @@ impl PendingRequest {
     }
 }
 
+/// Where there are many requesters, they divide this number among them.
+const SHARED_REQUESTS: usize = 5000;
 /// For each requester.
 const MOST_REQUESTS: usize = 10;
 const MOST_BYTES: usize = 256 << 10;

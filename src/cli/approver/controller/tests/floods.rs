@@ -70,6 +70,16 @@ fn of_too_many_requests_the_newest_are_judged_whatever_their_order() {
 }
 
 #[test]
+fn in_a_large_backlog_only_each_nodes_newest_request_is_kept() {
+    let requests = (0..3).flat_map(|serial| (0..3000).map(move |n| format!("n{n}-{serial}")));
+    let script = requests.map(|name| (1000, file(&name, 1))).collect();
+    let world = World::play("", Mode::default(), script, 1000);
+    let kept = world.controller.queue.entries().map(|entry| &entry.request.name);
+    assert!(kept.into_iter().all(|name| name.ends_with("-2")));
+    assert_eq!((world.controller.count_waiting(), world.skipped), (3000, 6000));
+}
+
+#[test]
 fn writes_go_as_fast_as_the_api_server_takes_them() {
     let failure = |seconds: Option<u64>| {
         Err(WriteError::Failed {
