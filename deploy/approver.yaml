@@ -147,6 +147,11 @@ spec:
           key: node-role.kubernetes.io/control-plane
           operator: Exists
         - effect: NoSchedule
+          key: node-role.kubernetes.io/master
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - effect: NoSchedule
           key: node-role.kubernetes.io/controlplane
           operator: Exists
         - key: node-role.kubernetes.io/etcd

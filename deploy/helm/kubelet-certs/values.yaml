@@ -33,12 +33,14 @@ approver:
     # If the Machines are in another cluster, a Secret with its kubeconfig under the key kubeconfig.
     kubeconfigSecret: ""
   # A node that runs the approver can read its token. With "auto", the pods require a control-plane
-  # node if Helm sees one in the cluster and nodeSelector is empty, and otherwise prefer one.
+  # node if Helm sees one that can take them and nodeSelector is empty, and otherwise prefer one.
   # `helm template` sees no cluster. The other values are true and false.
   controlPlaneOnly: auto
   nodeSelector: {}
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+    - {key: CriticalAddonsOnly, operator: Exists}
     # RKE1's.
     - {key: node-role.kubernetes.io/controlplane, operator: Exists, effect: NoSchedule}
     - {key: node-role.kubernetes.io/etcd, operator: Exists}

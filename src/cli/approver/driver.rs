@@ -66,7 +66,7 @@ impl Approver {
 
     /// It never ends.
     pub(crate) async fn run(&self) {
-        let sources = Sources::new(&self.api, &self.policy);
+        let sources = Sources::new(&self.api, &self.policy, Api::new);
         let report_event = |event| self.handle(event);
         let report_update = |update| self.handle(Event::Snapshot(update));
         tokio::join!(
@@ -83,7 +83,7 @@ impl Approver {
         if let Err(error) = requests::list(&self.api, &|event| self.handle(event)).await {
             return (Vec::new(), Err(error.into()));
         }
-        let sources = Sources::new(&self.api, &self.policy);
+        let sources = Sources::new(&self.api, &self.policy, Api::with_retries);
         sources.read(|update| self.handle(Event::Snapshot(update))).await;
         let mut outcomes = Vec::new();
         self.act(&sources, |outcome| outcomes.push(outcome)).await;

@@ -1,11 +1,13 @@
 //! Each node's newest serving request, and what our approver would say to it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
+
+use serde::Deserialize;
 
 use crate::cli::approver::objects::{Phase, Request};
 use crate::cli::approver::{Decision, ParsedRequest, Policy, read_snapshot};
-use crate::cluster::{Api, ApiError};
+use crate::cluster::{Api, ApiError, Selection};
 use crate::{Certificate, Name, files, node, text};
 
 /// A node's newest serving request.
@@ -46,6 +48,7 @@ pub(super) async fn newest_requests(
     };
     Request::serving().list(api, keep_newest).await?;
 
+    let unattested = held_as_unattested(api, policy, &newest).await;
     let mut snapshot = None;
     let mut described = HashMap::new();
     for (node, request) in newest {
@@ -56,8 +59,14 @@ pub(super) async fn newest_requests(
                     unread => unread.insert(read_snapshot(api, policy).await),
                 };
                 let verdict = policy.judge(&request.examine(), snapshot, SystemTime::now());
-                let is_approved = verdict.decision() == Decision::Approve;
-                RequestState::Pending { objection: (!is_approved).then(|| verdict.to_string()) }
+                let objection = if verdict.decision() != Decision::Approve {
+                    Some(verdict.to_string())
+                } else if unattested.contains(&request.id().uid) {
+                    Some(HELD_BY_THE_APPROVER.to_owned())
+                } else {
+                    None
+                };
+                RequestState::Pending { objection }
             }
             Phase::Approved => RequestState::Approved,
             Phase::Denied(words) => RequestState::Denied(words),
@@ -75,6 +84,35 @@ pub(super) async fn newest_requests(
         described.insert(node, newest);
     }
     Ok(described)
+}
+
+/// The uids of the pending requests that an approver has said its evidence does not cover. Without
+/// that evidence, we would advise approving them. Events that cannot be read show nothing.
+async fn held_as_unattested(
+    api: &Api,
+    policy: &Policy,
+    requests: &HashMap<String, Request>,
+) -> HashSet<Box<str>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Event {
+        involved_object: Reference,
+    }
+    #[derive(Deserialize)]
+    struct Reference {
+        #[serde(default)]
+        uid: Box<str>,
+    }
+
+    let pending = requests.values().filter(|request| request.phase() == Phase::Pending);
+    let mut pending = pending.map(|request| request.id().uid).collect::<HashSet<_>>();
+    let mut held = HashSet::new();
+    if !pending.is_empty() && policy.inventory.is_none() && policy.cluster_api.is_none() {
+        let events = Selection::<Event>::new("/api/v1/namespaces/default/events");
+        let events = events.fields("reason=NotAttested".to_owned());
+        let _ = events.list(api, |it| held.extend(pending.take(&it.involved_object.uid))).await;
+    }
+    held
 }
 
 /// Of two requests for one node, the one with the greater value is shown.
@@ -98,3 +136,6 @@ fn subject_node(request: &Request) -> Option<String> {
 fn parse(request: &Request) -> Option<ParsedRequest> {
     ParsedRequest::from_pem(request.pem()?).ok()
 }
+
+const HELD_BY_THE_APPROVER: &str = "NotAttested: an Event says that the approver's evidence does \
+    not give the node these names; pass its --inventory or --cluster-api to see which";

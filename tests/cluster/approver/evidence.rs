@@ -36,6 +36,9 @@ fn an_inventory_decides_and_is_followed_as_a_mounted_config_map() {
     let report = kubelet_certs(plane.dir(), check).finish().stdout;
     assert!(report.contains("NotAttested: the evidence does not give IP:192.0.2.99"), "{report}");
 
+    let report = kubelet_certs(plane.dir(), "check --kubeconfig admin.conf").finish().stdout;
+    assert!(report.contains("NotAttested") && !report.contains("approve free"), "{report}");
+
     let second = first.replace(SECOND_IP, &format!("{SECOND_IP}\", \"{FREE_IP}"));
     project(&mount, 2, &second);
     assert_eq!(decided(&plane, &waiting.pop().unwrap()), APPROVED);

@@ -4,6 +4,7 @@ use super::*;
 
 const KUBEADM: &str = "node-role.kubernetes.io/control-plane";
 const RKE1: &str = "node-role.kubernetes.io/controlplane";
+const NOT_TOLERATED: &str = "--set approver.tolerations[0].key=node.kubernetes.io/not-ready";
 
 #[test]
 fn the_replicas_keep_off_the_workers_where_there_are_control_plane_nodes() {
@@ -14,13 +15,14 @@ fn the_replicas_keep_off_the_workers_where_there_are_control_plane_nodes() {
     let _manager = spawn(plane.dir(), &format!("kube-controller-manager {alone} {controllers}"));
 
     // Each cluster has one worker, which is far larger than its other nodes.
-    let cases: [(&str, &[&str], &str, &[&str]); 10] = [
+    let cases: [(&str, &[&str], &str, &[&str]); 11] = [
         ("install", &[KUBEADM], "", &["cp-0", "cp-0"]),
         ("template", &[KUBEADM], "", &["cp-0", "cp-0"]),
         ("install", &[KUBEADM, KUBEADM], "", &["cp-0", "cp-1"]),
         ("template", &[KUBEADM, KUBEADM], "", &["cp-0", "cp-1"]),
         ("install", &[RKE1], "", &["cp-0", "cp-0"]),
         ("template", &[RKE1], "", &["cp-0", "cp-0"]),
+        ("install", &[KUBEADM], NOT_TOLERATED, &["worker", "worker"]),
         ("install", &[], "", &["worker", "worker"]),
         ("template", &[], "", &["worker", "worker"]),
         ("install", &[KUBEADM], "--set approver.hostNetwork=true", &["cp-0"]),

@@ -35,7 +35,22 @@ data:
 {{- range $nodes }}
 {{- $roles := .metadata.labels | default dict }}
 {{- if or (hasKey $roles "node-role.kubernetes.io/control-plane") (eq (get $roles "node-role.kubernetes.io/controlplane") "true") }}
+{{- /* One that cannot take the pod does not count, or there might be no approver at all. */}}
+{{- $spec := .spec | default dict }}
+{{- $isUsable := not $spec.unschedulable }}
+{{- range $taint := $spec.taints }}
+{{- $isTolerated := eq $taint.effect "PreferNoSchedule" }}
+{{- range $approver.tolerations }}
+{{- $hasKey := has (.key | default "") (list "" $taint.key) }}
+{{- $hasEffect := has (.effect | default "") (list "" $taint.effect) }}
+{{- $hasValue := or (eq (.operator | default "") "Exists") (eq (.value | default "") ($taint.value | default "")) }}
+{{- $isTolerated = or $isTolerated (and $hasKey $hasEffect $hasValue) }}
+{{- end }}
+{{- $isUsable = and $isUsable $isTolerated }}
+{{- end }}
+{{- if $isUsable }}
 {{- $controlPlaneNodes = add1 $controlPlaneNodes }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- $isControlPlaneOnly := or (eq $placement "true") (and $controlPlaneNodes (not $approver.nodeSelector)) }}

@@ -103,6 +103,7 @@ impl Controller {
         let user = &request.id.requester;
         self.writes.ended(user);
         self.outbox.report(&request, &verdict, result.clone().err());
+        let is_outage = matches!(result, Err(WriteError::Failed { .. }));
         let may_work_later = match result {
             Ok(()) => {
                 self.writes.succeeded();
@@ -125,6 +126,7 @@ impl Controller {
         match entry {
             Some(entry) if may_work_later && !self.mode.is_once => {
                 entry.failed_writes += 1;
+                entry.has_met_an_outage = is_outage;
                 let wait = backoff::doubling(FIRST_RETRY, WAKE_UP, entry.failed_writes);
                 entry.stage = Stage::BackingOff(now.mono + wait);
                 self.postponed.insert(user.clone());

@@ -200,7 +200,7 @@ impl Controller {
     fn observe(&mut self, observed: Observed, now: Now) {
         match observed {
             Observed::Closed(id) => self.queue.close(&id),
-            Observed::NameTooLong(id) => self.skip(id.requester, 1, now),
+            Observed::Skipped(id) => self.skip(id.requester, 1, now),
             Observed::Pending(request) => {
                 let denial = request.examined.as_ref().err();
                 let is_a_nodes = denial.is_none_or(|it| it.reason != VerdictReason::NotANode);
@@ -233,7 +233,7 @@ impl Controller {
     fn refresh(&mut self, now: Now) {
         self.next_refresh = now.mono + refresh_interval(&self.policy);
         self.queue.prune(now.mono);
-        if self.queue.entries().all(|entry| entry.failed_writes == 0) {
+        if self.queue.entries().all(|entry| !entry.has_met_an_outage) {
             self.writes_problem = None;
         }
         if self.queue.entries().any(|entry| entry.stage == Stage::Undecided) {

@@ -38,8 +38,15 @@ impl Outbox {
     }
 
     pub(super) fn queue_post(&mut self, request: &PendingRequest, verdict: Verdict) {
-        if self.posts.len() < MOST_QUEUED_POSTS {
-            let post = Post { name: request.name.clone(), uid: request.id.uid.clone(), verdict };
+        let requester = request.id.requester.clone();
+        let own = self.posts.iter().filter(|post| post.requester == requester).count();
+        if self.posts.len() < MOST_QUEUED_POSTS && own < MOST_QUEUED_PER_REQUESTER {
+            let post = Post {
+                requester,
+                name: request.name.clone(),
+                uid: request.id.uid.clone(),
+                verdict,
+            };
             self.posts.push_back(post);
         }
     }
@@ -70,4 +77,5 @@ impl Outbox {
 }
 
 const MOST_QUEUED_POSTS: usize = 5000;
+const MOST_QUEUED_PER_REQUESTER: usize = 20;
 const MOST_POSTS_UNDER_WAY: usize = 4;

@@ -35,8 +35,8 @@ pub(crate) enum Event {
 #[derive(Debug)]
 pub(crate) enum Observed {
     Pending(PendingRequest),
-    /// It is pending, and no URL could name it.
-    NameTooLong(RequestId),
+    /// It is pending, and no URL could name it, or a list has too many of its requester.
+    Skipped(RequestId),
     /// It has a verdict, or is gone.
     Closed(RequestId),
 }
@@ -74,6 +74,7 @@ pub(crate) struct Write {
 
 #[derive(Debug)]
 pub(crate) struct Post {
+    pub(super) requester: Arc<str>,
     pub(crate) name: Box<str>,
     pub(crate) uid: Box<str>,
     pub(crate) verdict: Verdict,

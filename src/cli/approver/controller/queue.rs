@@ -58,6 +58,8 @@ pub(super) struct Entry {
     /// The last verdict that was reported without being written, and when.
     pub(super) reported: Option<Box<(Verdict, Duration)>>,
     pub(super) failed_writes: u32,
+    /// Its last write failed for a cause that does not lie with the request.
+    pub(super) has_met_an_outage: bool,
     /// False from the start of a list until the list or the watch shows the request.
     is_listed: bool,
 }
@@ -117,6 +119,7 @@ impl Queue {
             is_waiting: false,
             reported: None,
             failed_writes: 0,
+            has_met_an_outage: false,
             is_listed: true,
         });
         // A kubelet waits only for its newest request, so that one always stays.

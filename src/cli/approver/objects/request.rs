@@ -114,7 +114,7 @@ impl Request {
             return Observed::Closed(self.id());
         }
         if self.metadata.is_name_cut {
-            return Observed::NameTooLong(self.id());
+            return Observed::Skipped(self.id());
         }
         let metadata = self.metadata.rest.as_deref().unwrap_or("{}");
         let conditions = json!(self.status.conditions);

@@ -55,7 +55,7 @@ fn the_largest_honest_request_is_read_and_a_larger_one_is_not_decoded() {
     assert!(matches!(observe(&object), Observed::Pending(it) if it.examined.is_err()));
 
     object["metadata"]["name"] = json!("a".repeat(1025));
-    assert!(matches!(observe(&object), Observed::NameTooLong(_)));
+    assert!(matches!(observe(&object), Observed::Skipped(_)));
 }
 
 #[test]

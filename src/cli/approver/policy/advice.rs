@@ -32,7 +32,7 @@ impl Ownership<'_> {
         }
     }
 
-    fn cure_for_two_running_nodes(&self, name: &Name) -> String {
+    pub(super) fn cure_for_two_running_nodes(&self, name: &Name) -> String {
         let Name::Ip(ip) = name else {
             return "give each machine a name of its own".to_owned();
         };

@@ -26,6 +26,8 @@ pub(super) struct Ownership<'a> {
 
 impl Ownership<'_> {
     pub(super) fn check(&self) -> Result<(), Verdict> {
+        // No flag frees a name that is attested for another node, so that is said before any advice.
+        self.names.iter().try_for_each(|name| self.check_other_owners(name))?;
         self.names.iter().try_for_each(|name| self.check_name(name))
     }
 
@@ -79,23 +81,29 @@ impl Ownership<'_> {
     }
 
     /// The evidence has the last word on a name that it knows, whatever any Node's status says.
-    fn check_evidence(&self, name: &Name) -> Result<(), Verdict> {
+    fn check_other_owners(&self, name: &Name) -> Result<(), Verdict> {
         let node = &*self.node.name;
-        let is_attested = self.is_attested(name);
         let other_owner = self.snapshot.attested_owners(name).find(|owner| *owner != node);
-        if let Some(other) = other_owner.filter(|_| !self.is_shared(name)) {
-            return Err(if is_attested {
-                let message = format!(
-                    "the evidence gives {name} to Node {other} as well as to Node {node}; correct \
-                     it, or delete the Machine that is gone"
-                );
-                Verdict::new(ClaimedByAnotherNode, message)
-            } else {
-                let message = format!("the evidence gives {name} to Node {other}, not to {node}");
-                Verdict::new(NotAttested, message)
-            });
+        let Some(other) = other_owner.filter(|_| !self.is_shared(name)) else {
+            return Ok(());
+        };
+        if !self.is_attested(name) {
+            let message = format!(
+                "the evidence gives {name} to Node {other}, not to {node}; correct the evidence, \
+                 or the addresses that the node reports"
+            );
+            return Err(Verdict::new(NotAttested, message));
         }
-        if is_attested {
+        let message = format!(
+            "the evidence gives {name} to Node {other} as well as to Node {node}; correct it, or \
+             delete the Machine that is gone; if both are running, {}",
+            self.cure_for_two_running_nodes(name)
+        );
+        Err(Verdict::new(ClaimedByAnotherNode, message))
+    }
+
+    fn check_evidence(&self, name: &Name) -> Result<(), Verdict> {
+        if self.is_attested(name) {
             return Ok(());
         }
         if !self.needs_no_evidence(name) {

@@ -6,16 +6,18 @@ mod inventory_file;
 mod protected;
 pub(super) mod requests;
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use collection::{Machines, Nodes};
+use rustls::crypto::CryptoProvider;
 
 use super::policy::Policy;
 use super::snapshot::{Snapshot, Source, Update};
 use crate::backoff::Retry;
 use crate::cli::flags;
 use crate::clock::Clock;
-use crate::cluster::{Api, ApiError};
+use crate::cluster::{self, Api, ApiError};
 use crate::{Error, crypto};
 
 /// All that `policy` needs to judge a request now. What cannot be read is noted in the snapshot,
@@ -25,7 +27,7 @@ pub(crate) async fn read_snapshot(api: &Api, policy: &Policy) -> Snapshot {
     let apply = |update| {
         snapshot.apply(update, SystemTime::now());
     };
-    Sources::new(api, policy).read(apply).await;
+    Sources::new(api, policy, Api::with_retries).read(apply).await;
     snapshot
 }
 
@@ -37,9 +39,15 @@ pub(super) struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub(super) fn new(api: &'a Api, policy: &'a Policy) -> Self {
+    /// `connect` makes the management cluster's client. One that follows must not wait out a
+    /// refusal by itself, as the Machines would pass for current meanwhile.
+    pub(super) fn new(
+        api: &'a Api,
+        policy: &'a Policy,
+        connect: fn(cluster::Source, Arc<CryptoProvider>) -> Api,
+    ) -> Self {
         let management_cluster = policy.cluster_api_kubeconfig.clone().map(|path| {
-            Api::with_retries(flags::kubeconfig_like_kubectl(Some(path), None), crypto::provider())
+            connect(flags::kubeconfig_like_kubectl(Some(path), None), crypto::provider())
         });
         Self { api, policy, management_cluster }
     }

@@ -1,18 +1,49 @@
 //! Lists and watches the serving requests.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::convert::Infallible;
+use std::time::SystemTime;
 
 use serde::de::IgnoredAny;
 
 use super::{describe, keep_trying};
 use crate::cli::approver::controller::{Event, Observed};
-use crate::cli::approver::objects::{REQUESTS, Request};
+use crate::cli::approver::objects::{Phase, REQUESTS, Request};
 use crate::cluster::{Api, ApiError, Change, Selection};
+use crate::node;
 
 pub(crate) async fn list(api: &Api, report: &impl Fn(Event)) -> Result<(), ApiError> {
     report(Event::RequestListStarted);
-    let each = |request: Request| report(Event::RequestListed(request.observed()));
+    // Checking every signature in one node's flood could make the list outlast its time limit. So
+    // of a node's requests beyond the first few, only the newest is examined, at the end.
+    let mut counts = HashMap::<String, usize>::new();
+    let mut held_back = HashMap::<String, Request>::new();
+    let each = |mut request: Request| {
+        let user = request.spec.username.clone();
+        if request.phase() == Phase::Pending && user.starts_with(node::USER_PREFIX) {
+            let count = counts.entry(user.clone()).or_default();
+            *count += 1;
+            if *count > MOST_EXAMINED_AT_ONCE {
+                match held_back.entry(user) {
+                    Entry::Vacant(place) => {
+                        place.insert(request);
+                    }
+                    Entry::Occupied(mut newest) => {
+                        if age_order(&request) > age_order(newest.get()) {
+                            std::mem::swap(&mut request, newest.get_mut());
+                        }
+                        report(Event::RequestListed(Observed::Skipped(request.id())));
+                    }
+                }
+                return;
+            }
+        }
+        report(Event::RequestListed(request.observed()));
+    };
     Request::serving().list(api, each).await?;
+    for request in held_back.into_values() {
+        report(Event::RequestListed(request.observed()));
+    }
     report(Event::RequestListEnded);
     Ok(())
 }
@@ -50,3 +81,10 @@ async fn watch_and_list(api: &Api, report: &impl Fn(Event)) -> Result<Infallible
     let ((), never) = tokio::try_join!(biased; list(api, report), changes)?;
     Ok(never)
 }
+
+/// Greater for a newer request.
+fn age_order(request: &Request) -> (Option<SystemTime>, Option<u64>) {
+    (request.metadata.creation_timestamp, request.metadata.resource_version.parse().ok())
+}
+
+const MOST_EXAMINED_AT_ONCE: usize = 10;
