@@ -30,7 +30,7 @@ const ATTACKS: &[(&str, Attack)] = &[
         set_addresses(plane, node, &names(node, 4000, 4));
         file_many(plane, node, 40, &request_with(node, &names(node, 2000, 4)));
     }),
-    ("40 requests with a megabyte of name, labels, finalizers or owners", huge_metadata),
+    ("40 requests with a huge name, or huge labels, finalizers or owners", huge_metadata),
     ("10 statuses of 1.4 MB", huge_statuses),
     ("addresses that flap ten times a second, with 50 requests waiting", flapping),
 ];
@@ -151,8 +151,8 @@ fn peak(process: &Process) -> f64 {
 fn huge_metadata(plane: &Plane, node: &str) {
     let owner = json!({ "apiVersion": "v1", "kind": "a", "name": "<".repeat(1 << 20), "uid": "1" });
     for (field, value) in [
-        ("labels", (0..40_000).map(|n| (format!("label-{n}"), json!(""))).collect()),
-        ("finalizers", (0..80_000).map(|n| format!("a.b/{n}")).collect()),
+        ("labels", (0..30_000).map(|n| (format!("label-{n}"), json!(""))).collect()),
+        ("finalizers", (0..40_000).map(|n| format!("a.b/{n}")).collect()),
         ("ownerReferences", json!([owner])),
     ] {
         let mut request = request_with(node, &names(node, 1, 1));
@@ -160,8 +160,8 @@ fn huge_metadata(plane: &Plane, node: &str) {
         file_many(plane, node, 10, &request);
     }
     for n in 0..10 {
-        // etcd stores the name twice.
-        let name = format!("{node}-{n}-{}", "<".repeat(1 << 19));
+        // A write to etcd has the name three times.
+        let name = format!("{node}-{n}-{}", "<".repeat(1 << 18));
         plane.file_as(node, &request_object(node, &name, &[node]));
     }
 }
