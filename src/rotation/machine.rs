@@ -214,6 +214,10 @@ impl Rotation {
         if self.node.report.name.is_some() {
             self.node_name.clone_from(&self.node.report.name);
         }
+        // A value that was left on the Node long ago is no order to take over a kubelet's pair.
+        if !before.is_read() && self.is_adopted() && self.saved_state.renew_annotation.is_none() {
+            self.saved_state.renew_annotation = self.node.renew_annotation().cloned();
+        }
         // A value that was there at the start must not lift the wait at every restart.
         let is_new_value = self.node.renew_annotation() != before.renew_annotation();
         if before.is_read() && is_new_value && self.is_annotated_for_renewal() {

@@ -288,6 +288,26 @@ fn each_new_value_of_the_annotation_renews_once() {
 }
 
 #[test]
+fn only_a_new_annotation_takes_over_a_kubelets_pair() {
+    let mut world = World::holding(&[1], 0, 365 * DAY);
+    world.cluster.lifetime = Duration::from_secs(365 * DAY as u64);
+    world.settings.is_beside_kubelet = true;
+    world.folder.is_kubelets_link = true;
+    world.annotate(Some("old"));
+    let steps: [(_, Change, _); 3] = [
+        ("a value that was there at the start", World::restart, 0),
+        ("a restart", World::restart, 0),
+        ("a new value", |it| it.annotate(Some("new")), 1),
+    ];
+    for (name, step, filings) in steps {
+        world.allow_renewal();
+        step(&mut world);
+        world.wait(600);
+        assert_eq!(world.filings.len(), filings, "{name}");
+    }
+}
+
+#[test]
 fn a_request_that_cannot_be_filed_or_saved_is_counted() {
     let cases: [(_, Change, _); 2] = [
         (
