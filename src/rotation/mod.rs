@@ -27,8 +27,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(feature = "cli")]
-pub(crate) use crate::certificate::Refusal;
 pub(crate) use machine::Rotation;
 pub(crate) use node::{NodeReport, NodeState};
 pub(crate) use pace::Pacing;

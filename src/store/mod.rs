@@ -12,5 +12,3 @@ mod tests;
 pub(crate) use disk::{Access, KeptFile};
 pub(crate) use folder::Folder;
 pub(crate) use reader::FolderReader;
-#[cfg(feature = "cli")]
-pub(crate) use {crate::certificate::PendingRequest as Pending, reader::FolderReader as Inventory};
