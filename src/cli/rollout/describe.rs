@@ -145,7 +145,7 @@ fn costs(direction: Direction, steps: &[Step], cluster: &ClusterState) -> Vec<St
     let switches = |component| {
         steps.iter().any(|step| matches!(step, Step::Switch(it, _) if *it == component))
     };
-    let is_alone = cluster.api_servers().count() == 1;
+    let is_alone = cluster.api_servers().filter(|node| !node.is_down).count() == 1;
     let costs = [
         (
             switches(Kubelet) || switches(ApiServer),

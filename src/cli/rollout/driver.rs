@@ -77,13 +77,15 @@ impl Driver<'_> {
                 state.is_some_and(|state| state.serving == Serving::SelfSigned),
             ),
         };
-        let previous = seen.state.record.of(component).previous(node);
+        let changes = seen.state.record.of(component);
+        let is_first_edit = was_off && !changes.nodes.contains_key(node);
+        let previous = state.and_then(|state| changes.previous(node, &state.uid));
         let value = self.value(component, previous, seen);
         Task {
             node: node.to_owned(),
             target,
             value,
-            was_off,
+            is_first_edit,
             folder,
             timeout: self.rollout.timeout,
         }
@@ -209,15 +211,16 @@ impl Driver<'_> {
         if self.rollout.goal.direction == Direction::Enable {
             let previous = Template::read(client, component).await?.value()?;
             update_record(client, |record| {
-                let maybe_on = seen.state.maybe_on(component);
-                record.of_mut(component).add_template(previous.clone(), maybe_on);
+                let kept = seen.state.kept(component);
+                record.of_mut(component).add_template(previous.clone(), kept);
             })
             .await?;
             return Template::write(client, component, &value).await;
         }
         Template::write(client, component, &value).await?;
         update_record(client, |record| {
-            record.of_mut(component).remove_template(seen.state.maybe_on(component));
+            let ours = seen.state.ours(component).into_iter().map(|node| node.name.clone());
+            record.of_mut(component).remove_template(ours.collect());
         })
         .await
     }

@@ -84,12 +84,16 @@ impl Rollout {
         if has_steps && !self.is_confirmed {
             console::confirm().await?;
         }
-        // A run that was killed after its last step has left only its lock and its pods' rights.
-        if has_steps || Lock::exists(&driver.client).await? {
+        if has_steps {
             // The cluster may have changed while the question stood.
             driver.observer = Observer::new(self.selector.clone());
             driver.client.patience = 2 * agent::SHUTDOWN + self.timeout + agent::RECOVERY;
             seen = carry_out(&mut driver).await?;
+        } else if Lock::exists(&driver.client).await? {
+            // A run that was killed after its last step has left its lock and its pods' rights.
+            let lock = Lock::acquire(&driver.client).await?;
+            driver.tidy().await?;
+            lock.release().await;
         }
 
         let is_complete = direction == Direction::Disable || self.show_findings(&seen).await?;

@@ -1,6 +1,6 @@
 //! Reads a cluster into the plain values that the steps are decided from.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::approver::{CONTROL_PLANE_LABEL, Installed};
 use super::client::{CONFIG_MAPS, Client, PODS, items, readiness, selector, string};
 use super::command_line::CommandLine;
 use super::config_maps::{Template, read_record};
-use super::edit::is_on;
+use super::edit::{CA_FLAG, is_on};
 use super::state::{ApiServerState, ClusterState, NodeState, Serving};
 use super::task::{Component, Report, Task};
 use crate::Error;
@@ -75,7 +75,9 @@ impl Observer {
         let mut nodes = client.list(NODES, None, |node| Node::from(&node)).await?;
         nodes.sort_by(|a, b| a.state.name.cmp(&b.state.name));
         let selected = self.selected(client).await?;
-        self.ask_kubelets(client, &nodes).await;
+        let all_verify =
+            !api_servers.is_empty() && api_servers.values().all(|pod| pod.state.verifies);
+        self.ask_kubelets(client, &nodes, all_verify).await;
 
         let complete = |Node { state, .. }: &Node| NodeState {
             is_selected: selected.as_ref().is_none_or(|names| names.contains(&state.name)),
@@ -147,12 +149,12 @@ impl Observer {
         Ok(Some(names.into_iter().collect()))
     }
 
-    async fn ask_kubelets(&mut self, client: &Client, nodes: &[Node]) {
+    async fn ask_kubelets(&mut self, client: &Client, nodes: &[Node], all_verify: bool) {
         let is_new = |node: &&NodeState| !node.is_down && !self.serving.contains_key(&node.name);
         let ask = async |node: &NodeState| {
             let settings = KubeletSettings::read(&client.api, &node.name);
             let settings = tokio::time::timeout(ANSWER, settings).await.ok().and_then(Result::ok);
-            (node.name.clone(), settings.map_or(Serving::Unknown, serving))
+            (node.name.clone(), settings.map_or(Serving::Unknown, |it| serving(it, all_verify)))
         };
         let new = nodes.iter().map(|node| &node.state).filter(is_new);
         let answers = stream::iter(new).map(ask).buffer_unordered(ASKED_AT_ONCE);
@@ -162,13 +164,21 @@ impl Observer {
 }
 
 impl Observation {
-    /// The CA file that the API servers are to verify kubelets with.
+    /// The CA file that the API servers are to verify kubelets with. One that is in use comes
+    /// first, because it is known to work.
     pub(super) fn authority_file(&self) -> String {
-        if let Ok(Value::String(file)) = self.kubeadm_config.value()
-            && !file.is_empty()
-        {
-            return file;
-        }
+        let in_use = self.authorities_in_use().pop_first().map(String::from);
+        let recorded = self.kubeadm_config.value().ok().filter(is_on);
+        let recorded = recorded.map(|file| string(&file).to_owned());
+        in_use.or(recorded).unwrap_or_else(|| self.cluster_authority_file())
+    }
+
+    /// The CA files that API servers verify kubelets with today.
+    pub(super) fn authorities_in_use(&self) -> BTreeSet<&str> {
+        self.api_servers.values().filter_map(|server| server.flags.value(CA_FLAG)).collect()
+    }
+
+    pub(super) fn cluster_authority_file(&self) -> String {
         let folder = self.kubeadm_config.field("certificatesDir");
         let folder = folder.as_deref().unwrap_or("/etc/kubernetes/pki");
         format!("{}/ca.crt", folder.trim_end_matches('/'))
@@ -210,6 +220,7 @@ impl From<&Value> for Node {
         Self {
             state: NodeState {
                 name: string(&metadata["name"]).to_owned(),
+                uid: string(&metadata["uid"]).to_owned(),
                 is_control_plane: metadata["labels"][CONTROL_PLANE_LABEL].is_string(),
                 is_down: is_down(node),
                 is_windows: status["nodeInfo"]["operatingSystem"] == "windows",
@@ -221,14 +232,35 @@ impl From<&Value> for Node {
     }
 }
 
-/// A kubelet that was given no certificate shows the path of its self-signed default.
-fn serving(settings: KubeletSettings) -> Serving {
+/// A kubelet that was given no certificate shows the path of its self-signed default. If it has
+/// answered an API server that verifies, somebody has put a real certificate there.
+fn serving(settings: KubeletSettings, was_verified: bool) -> Serving {
     let file = settings.tls_cert_file;
+    let is_default = file.is_empty() || file.ends_with("/kubelet.crt");
     if settings.server_tls_bootstrap && file.is_empty() {
         Serving::Bootstrap
-    } else if file.is_empty() || file.ends_with("/kubelet.crt") {
+    } else if is_default && !was_verified {
         Serving::SelfSigned
     } else {
         Serving::OwnFile(file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubelet_that_already_verifies_is_not_taken_for_self_signed() {
+        const DEFAULT: &str = "/var/lib/kubelet/pki/kubelet.crt";
+        for (name, server_tls_bootstrap, file, was_verified, expected) in [
+            ("kubeadm's", false, DEFAULT, false, Serving::SelfSigned),
+            ("replaced in place", false, DEFAULT, true, Serving::OwnFile(DEFAULT.into())),
+            ("switched", true, "", true, Serving::Bootstrap),
+            ("both settings", true, "/a.crt", false, Serving::OwnFile("/a.crt".into())),
+        ] {
+            let settings = KubeletSettings { server_tls_bootstrap, tls_cert_file: file.into() };
+            assert_eq!(serving(settings, was_verified), expected, "{name}");
+        }
     }
 }

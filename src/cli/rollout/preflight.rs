@@ -3,6 +3,7 @@
 //! A kubelet that is switched and then not answered serves nothing until its pod undoes the edit,
 //! so whatever is known to keep it from its certificate is found here.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::SystemTime;
@@ -63,6 +64,10 @@ pub(super) async fn check(
         check_admission(driver, *component, &nodes[0], seen).await?;
     }
     if driver.rollout.goal.direction == Direction::Enable {
+        let cluster_file = seen.cluster_authority_file();
+        if let Some(fault) = trust_fault(&plan.steps, &seen.authorities_in_use(), &cluster_file) {
+            return Err(refusal(fault));
+        }
         let approver = approver_to_be(driver, plan, seen).await?;
         if !kubelets.is_empty() {
             check_signer(&driver.client, seen).await?;
@@ -70,6 +75,28 @@ pub(super) async fn check(
         }
     }
     Ok(())
+}
+
+/// Why these steps do not go with the CA files that API servers verify kubelets with today.
+fn trust_fault(steps: &[Step], in_use: &BTreeSet<&str>, cluster_file: &str) -> Option<String> {
+    let changes = |component| {
+        let is_about_it = |step: &Step| match step {
+            Step::Switch(it, _) | Step::EditTemplate(it) => *it == component,
+            _ => false,
+        };
+        steps.iter().any(is_about_it)
+    };
+    let files = text::list(in_use);
+    if changes(Component::Kubelet) && in_use.iter().any(|file| *file != cluster_file) {
+        Some(format!(
+            "API servers verify kubelets with {files}, and may refuse a certificate from the \
+             cluster's CA, {cluster_file}; take the manual way"
+        ))
+    } else if changes(Component::ApiServer) && in_use.len() > 1 {
+        Some(format!("the API servers verify kubelets with different files ({files}); pick one"))
+    } else {
+        None
+    }
 }
 
 async fn check_admission(
@@ -114,15 +141,16 @@ fn signing_fault(manager: &CommandLine) -> Option<&'static str> {
     };
     let runs = controllers.is_empty() || has("") || (controllers.contains(&"*") && !has("-"));
     let own_file = manager.value("cluster-signing-kubelet-serving-cert-file");
+    let file = own_file.or(manager.value("cluster-signing-cert-file"));
     if !runs {
         Some("nothing signs: turn csrsigning on in kube-controller-manager's --controllers")
-    } else if own_file.is_some() && own_file != manager.value("root-ca-file") {
-        Some("a separate CA signs the kubelets' certificates; take the manual way, with that CA")
-    } else if own_file.or(manager.value("cluster-signing-cert-file")).is_none() {
+    } else if file.is_none() {
         Some(
             "nothing signs: kube-controller-manager has no --cluster-signing-cert-file, as with \
              an external CA; give it one",
         )
+    } else if file != manager.value("root-ca-file") {
+        Some("a separate CA signs the kubelets' certificates; take the manual way, with that CA")
     } else {
         None
     }
@@ -236,6 +264,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn nothing_is_changed_that_a_ca_file_in_use_may_refuse() {
+        use Component::{ApiServer, Kubelet};
+        let cases: [(&str, Step, &[&str], bool); 6] = [
+            ("none in use", Step::Switch(Kubelet, vec![]), &[], false),
+            ("the cluster's", Step::Switch(Kubelet, vec![]), &["/ca.crt"], false),
+            ("another, and a kubelet", Step::Switch(Kubelet, vec![]), &["/corp.crt"], true),
+            ("another, and new kubelets", Step::EditTemplate(Kubelet), &["/corp.crt"], true),
+            ("another, for upgrades", Step::EditTemplate(ApiServer), &["/corp.crt"], false),
+            ("two, for upgrades", Step::EditTemplate(ApiServer), &["/ca.crt", "/corp.crt"], true),
+        ];
+        for (name, step, in_use, is_refused) in cases {
+            let fault = trust_fault(&[step], &in_use.iter().copied().collect(), "/ca.crt");
+            assert_eq!(fault.is_some(), is_refused, "{name}");
+        }
+    }
+
+    #[test]
     fn a_controller_manager_that_would_not_sign_is_recognised() {
         const SIGNS: &str = "--root-ca-file=/ca.crt --cluster-signing-cert-file=/ca.crt";
         const OWN: &str = "--root-ca-file=/ca.crt --cluster-signing-kubelet-serving-cert-file";
@@ -246,6 +291,7 @@ mod tests {
             ("left out", format!("{SIGNS} --controllers=job"), Some("--controllers")),
             ("an external CA", "--cluster-signing-cert-file=".to_owned(), Some("external CA")),
             ("a file for each signer", format!("{OWN}=/ca.crt"), None),
+            ("another CA", format!("{SIGNS} --cluster-signing-cert-file=/b"), Some("separate CA")),
             ("a CA for kubelets", format!("{OWN}=/kubelets.crt"), Some("separate CA")),
         ] {
             let found = signing_fault(&CommandLine(flags.split(' ').map(String::from).collect()));

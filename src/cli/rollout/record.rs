@@ -35,7 +35,8 @@ pub(super) struct Changes {
 #[serde(default)]
 pub(super) struct TemplateChange {
     pub(super) previous: Value,
-    /// The nodes that had the setting by then, or may have. Any other has it from the template.
+    /// The names of the nodes that had the setting by then, and the UIDs of those that may have.
+    /// Any other node has it from the template.
     pub(super) kept: BTreeSet<String>,
 }
 
@@ -64,7 +65,7 @@ impl Record {
 
     /// Notes a task before its pod exists, so that a lost pod cannot hide its edit.
     pub(super) fn begin(&mut self, task: &Task) {
-        if task.turns_on() && task.was_off {
+        if task.turns_on() && task.is_first_edit {
             self.of_mut(task.component()).nodes.entry(task.node.clone()).or_insert(Value::Null);
         }
     }
@@ -86,7 +87,7 @@ impl Record {
             | Report::Elsewhere { .. }
             | Report::Refused { .. }
             | Report::Undone { .. } => {
-                if task.turns_on() && task.was_off {
+                if task.turns_on() && task.is_first_edit {
                     nodes.remove(&task.node);
                 }
             }
@@ -96,22 +97,21 @@ impl Record {
 
 impl Changes {
     /// The value to give back to this node, if its setting is one that `enable` added.
-    pub(super) fn previous(&self, node: &str) -> Option<&Value> {
-        let inherited = self.template.as_ref().filter(|template| !template.kept.contains(node));
+    pub(super) fn previous(&self, node: &str, uid: &str) -> Option<&Value> {
+        let is_inherited = |it: &&TemplateChange| !it.kept.contains(node) && !it.kept.contains(uid);
+        let inherited = self.template.as_ref().filter(is_inherited);
         self.nodes.get(node).or(inherited.map(|template| &template.previous))
     }
 
-    /// `maybe_on` are the nodes whose setting is not known to be off.
-    pub(super) fn add_template(&mut self, previous: Value, mut maybe_on: BTreeSet<String>) {
-        maybe_on.retain(|node| !self.nodes.contains_key(node));
-        self.template.get_or_insert(TemplateChange { previous, kept: maybe_on });
+    pub(super) fn add_template(&mut self, previous: Value, kept: BTreeSet<String>) {
+        self.template.get_or_insert(TemplateChange { previous, kept });
     }
 
-    /// Forgets the template, and remembers each node that has the setting from it.
-    pub(super) fn remove_template(&mut self, maybe_on: BTreeSet<String>) {
-        let Some(TemplateChange { previous, kept }) = self.template.take() else { return };
-        for node in maybe_on.difference(&kept) {
-            self.nodes.entry(node.clone()).or_insert_with(|| previous.clone());
+    /// Forgets the template, and remembers those of `ours` that have the setting from it.
+    pub(super) fn remove_template(&mut self, ours: Vec<String>) {
+        let Some(TemplateChange { previous, .. }) = self.template.take() else { return };
+        for node in ours {
+            self.nodes.entry(node).or_insert_with(|| previous.clone());
         }
     }
 }

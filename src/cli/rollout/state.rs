@@ -20,6 +20,7 @@ pub(super) struct ClusterState {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct NodeState {
     pub(super) name: String,
+    pub(super) uid: String,
     pub(super) is_control_plane: bool,
     /// The label selector matches it, or there is none.
     pub(super) is_selected: bool,
@@ -62,10 +63,29 @@ pub(super) struct ApproverState {
 }
 
 impl ClusterState {
-    /// The nodes on which a component's setting is not known to be off.
-    pub(super) fn maybe_on(&self, component: Component) -> BTreeSet<String> {
-        let nodes = self.nodes.iter().filter(|node| node.may_be_on(component));
-        nodes.map(|node| node.name.clone()).collect()
+    /// The nodes that may have a component's setting from `enable`.
+    pub(super) fn ours(&self, component: Component) -> Vec<&NodeState> {
+        let changes = self.record.of(component);
+        let is_ours = |node: &&NodeState| {
+            node.may_be_on(component) && changes.previous(&node.name, &node.uid).is_some()
+        };
+        self.nodes.iter().filter(is_ours).collect()
+    }
+
+    /// The nodes that have the setting from somebody else, by name, and those that may, by UID. So
+    /// the first keep it if their Node is made again, and a dead node's successor does not.
+    pub(super) fn kept(&self, component: Component) -> BTreeSet<String> {
+        let changed = &self.record.of(component).nodes;
+        let is_kept =
+            |node: &&NodeState| node.may_be_on(component) && !changed.contains_key(&node.name);
+        let key = |node: &NodeState| {
+            let is_known = match component {
+                Component::Kubelet => node.serving == Serving::Bootstrap,
+                Component::ApiServer => node.has_verifying_api_server(),
+            };
+            if is_known { node.name.clone() } else { node.uid.clone() }
+        };
+        self.nodes.iter().filter(is_kept).map(key).collect()
     }
 
     /// The label selector leaves some node out.
@@ -88,6 +108,10 @@ impl NodeState {
 
     pub(super) fn has_verifying_api_server(&self) -> bool {
         self.api_server.is_some_and(|server| server.verifies)
+    }
+
+    pub(super) fn has_ready_api_server(&self) -> bool {
+        self.api_server.is_some_and(|server| server.is_ready)
     }
 
     pub(super) fn can_run_pod(&self) -> bool {

@@ -16,8 +16,9 @@ pub(super) struct Task {
     pub(super) target: Target,
     /// The value to give the setting. Null removes it.
     pub(super) value: Value,
-    /// The cluster showed the setting as off when the task was made.
-    pub(super) was_off: bool,
+    /// The setting showed as off and the record had no entry for the node, so the entry is this
+    /// task's to add and to take back.
+    pub(super) is_first_edit: bool,
     /// The one folder of the host that the pod can write to.
     pub(super) folder: PathBuf,
     /// How long the component has to come back before the edit is undone.

@@ -92,7 +92,11 @@ impl<'a> Kubelet<'a> {
             trust: Some(&self.trust),
         };
         let fault = Assessment::new(certificate, &required, now).faults(now).next();
-        fault.map_or(Ok(()), |fault| Err(format!("the kubelet's certificate {fault}")))
+        let Some(fault) = fault else { return Ok(()) };
+        Err(format!(
+            "the kubelet's certificate {fault}; if it has stored a wrong one, remove \
+             kubelet-server-current.pem from its pki folder"
+        ))
     }
 }
 

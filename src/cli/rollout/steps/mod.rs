@@ -131,11 +131,8 @@ impl Goal {
             if let Some(stop) = stop_for_down(&cluster.nodes.iter().collect::<Vec<_>>()) {
                 return stop;
             }
-            // A kubelet that has just restarted shows its pods as unready for a moment.
-            let is_unready = |node: &&NodeState| node.api_server.is_none_or(|it| !it.is_ready);
-            let unready = names(cluster.api_servers().filter(is_unready));
-            if !unready.is_empty() {
-                return Next::Do(Step::AwaitApiServers(unready));
+            if let Some(step) = await_unready_api_servers(cluster) {
+                return Next::Do(step);
             }
             return Next::Do(Step::Switch(ApiServer, vec![node.name.clone()]));
         }
@@ -147,24 +144,21 @@ impl Goal {
 
     fn next_to_disable(&self, cluster: &ClusterState) -> Next {
         let record = &cluster.record;
-        let ours = |component| {
-            let is_ours = |node: &&NodeState| {
-                node.may_be_on(component) && record.of(component).previous(&node.name).is_some()
-            };
-            cluster.nodes.iter().filter(is_ours).collect::<Vec<_>>()
-        };
         if record.api_servers.template.is_some() {
             return Next::Do(Step::EditTemplate(ApiServer));
         }
-        let api_servers = ours(ApiServer);
-        if let Some(node) = api_servers.iter().find(|it| !it.is_down && it.api_server.is_some()) {
-            return Next::Do(Step::Switch(ApiServer, vec![node.name.clone()]));
+        let api_servers = cluster.ours(ApiServer);
+        // One that is not ready goes first, since the cluster is doing without it already.
+        let restartable = api_servers.iter().filter(|it| !it.is_down && it.api_server.is_some());
+        if let Some(node) = restartable.min_by_key(|node| node.has_ready_api_server()) {
+            let wait = await_unready_api_servers(cluster).filter(|_| node.has_ready_api_server());
+            return Next::Do(wait.unwrap_or(Step::Switch(ApiServer, vec![node.name.clone()])));
         }
         if let Some(stop) = stop_for_down(&api_servers) {
             return stop;
         }
 
-        let mut due = ours(Kubelet);
+        let mut due = cluster.ours(Kubelet);
         due.retain(|node| node.is_selected && !node.is_windows);
         let is_template_due = record.kubelets.template.is_some() && !cluster.is_partial();
         if (is_template_due || !due.is_empty() || !api_servers.is_empty())
@@ -236,12 +230,13 @@ impl Goal {
                     Kubelet => cluster.new_kubelets = serving,
                     ApiServer => cluster.new_api_servers_verify = turns_on,
                 }
-                let maybe_on = cluster.maybe_on(*component);
+                let kept = cluster.kept(*component);
+                let ours = names(cluster.ours(*component).into_iter());
                 let changes = cluster.record.of_mut(*component);
                 if turns_on {
-                    changes.add_template(Value::Null, maybe_on);
+                    changes.add_template(Value::Null, kept);
                 } else {
-                    changes.remove_template(maybe_on);
+                    changes.remove_template(ours);
                 }
             }
             Step::Forget => forget(&mut cluster.record, cluster.approver),
@@ -266,6 +261,13 @@ fn next_batch(due: &[&NodeState], size: usize) -> Option<Step> {
     Some(Step::Switch(Kubelet, batch))
 }
 
+/// A kubelet that has just restarted shows its pods as unready for a moment.
+fn await_unready_api_servers(cluster: &ClusterState) -> Option<Step> {
+    let is_unready = |node: &&NodeState| !node.is_down && !node.has_ready_api_server();
+    let unready = names(cluster.api_servers().filter(is_unready));
+    (!unready.is_empty()).then_some(Step::AwaitApiServers(unready))
+}
+
 fn stop_for_down(nodes: &[&NodeState]) -> Option<Next> {
     let down = nodes.iter().copied().filter(|node| node.is_down);
     stop_for(down, |nodes| {
@@ -280,6 +282,13 @@ fn stop_for_unseen_api_server(cluster: &ClusterState) -> Option<Next> {
 }
 
 fn stop_for_verifying(cluster: &ClusterState) -> Option<Next> {
+    if cluster.new_api_servers_verify {
+        return Some(Next::Stop(
+            "kubeadm-config has a kubelet-certificate-authority that `enable` did not add, so an \
+             upgrade would cut self-signed kubelets off; remove it yourself, and run this again"
+                .to_owned(),
+        ));
+    }
     stop_for(cluster.api_servers().filter(|node| node.may_be_on(ApiServer)), |nodes| {
         format!(
             "the API server on {nodes} would refuse a self-signed kubelet, and `enable` did not \

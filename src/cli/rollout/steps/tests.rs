@@ -210,6 +210,46 @@ fn disable_removes_only_what_enable_added() {
             |_| {},
             format!("{ALL}, forget"),
         ),
+        (
+            "an API server that is not ready goes first",
+            DISABLE,
+            |_| {},
+            |it| {
+                node(it, "cp2").api_server =
+                    Some(ApiServerState { verifies: true, is_ready: false })
+            },
+            format!("{}, forget, remove", ALL.replace("api cp1, api cp2", "api cp2, api cp1")),
+        ),
+        (
+            "the only ready API server waits for the other",
+            DISABLE,
+            |_| {},
+            |it| {
+                node(it, "cp2").api_server =
+                    Some(ApiServerState { verifies: false, is_ready: false })
+            },
+            format!("{}, forget, remove", ALL.replace("api cp1, api cp2", "await cp2, api cp1")),
+        ),
+        (
+            "kubeadm-config has the flag from somebody else",
+            DISABLE,
+            |it| it.new_api_servers_verify = true,
+            |_| {},
+            "api cp1, api cp2, stop: kubeadm-config has".into(),
+        ),
+        (
+            "a node that was down has been replaced under its name",
+            DISABLE,
+            |it| {
+                node(it, "w1").is_down = true;
+                node(it, "w1").serving = Serving::Unknown;
+            },
+            |it| {
+                let like = node(it, "w2").clone();
+                *node(it, "w1") = NodeState { name: "w1".into(), uid: "new".into(), ..like };
+            },
+            "kubelet-config, w1+w2, w3+w4, cp1, cp2, forget, remove".into(),
+        ),
         ("there is no record", DISABLE, |_| {}, |it| it.record = Record::default(), String::new()),
     ];
     for (name, goal, before, after, expected) in cases {
@@ -242,30 +282,35 @@ fn a_run_that_is_cut_short_at_any_step_can_be_resumed_or_undone() {
 fn the_record_follows_what_each_pod_reports() {
     let changed = |previous| Some(Report::Changed { previous });
     let undone = Some(Report::Undone { reason: String::new() });
+    let refused = Some(Report::Refused { reason: String::new() });
     let stuck = Some(Report::Stuck { reason: String::new() });
-    for (name, was_off, report, expected) in [
+    for (name, is_first_edit, report, expected) in [
         ("added", true, changed(json!(null)), Some(json!(null))),
         ("it was false", true, changed(json!(false)), Some(json!(false))),
         ("the pod is lost", true, None, Some(json!(null))),
         ("undone", true, undone, None),
         ("not known to be undone", true, stuck, Some(json!(null))),
         ("a node that could not be asked", false, changed(json!(null)), Some(json!(null))),
+        ("an earlier run's edit outlasts a refusal", false, refused, Some(json!(false))),
         ("such a node had it already", false, Some(Report::Unchanged), None),
     ] {
         let task = Task {
             node: "w1".into(),
             target: Target::Kubelet { host: String::new(), port: 0, authority: String::new() },
             value: json!(true),
-            was_off,
+            is_first_edit,
             folder: "/".into(),
             timeout: Duration::ZERO,
         };
         let mut record = Record::default();
+        if name.starts_with("an earlier") {
+            record.kubelets.nodes.insert("w1".into(), json!(false));
+        }
         record.begin(&task);
         if let Some(report) = report {
             record.end(&task, &report);
         }
-        assert_eq!(record.kubelets.previous("w1"), expected.as_ref(), "{name}");
+        assert_eq!(record.kubelets.previous("w1", "uid"), expected.as_ref(), "{name}");
     }
 }
 
@@ -309,6 +354,7 @@ fn new_cluster() -> ClusterState {
         let api_server = ApiServerState { verifies: false, is_ready: true };
         NodeState {
             name: name.into(),
+            uid: format!("uid of {name}"),
             is_control_plane,
             is_selected: true,
             serving: Serving::SelfSigned,
