@@ -3,6 +3,7 @@
 
 mod assessment;
 mod cluster_id;
+pub(crate) mod der;
 mod issued;
 mod key;
 mod name;

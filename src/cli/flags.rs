@@ -57,7 +57,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, Error> {
     };
     let too_long = || Error::invalid("that is over 68 years; give less");
     // humantime panics on some sums that overflow, so it is given one term at a time.
-    let is_same_term = |a: &u8, b: &u8| !(a.is_ascii_alphabetic() && !b.is_ascii_alphabetic());
+    let is_same_term = |a: &u8, b: &u8| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic();
     let mut total = None::<Duration>;
     for term in text.trim().as_bytes().chunk_by(is_same_term) {
         let term =

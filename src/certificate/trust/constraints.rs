@@ -3,7 +3,8 @@
 use x509_parser::asn1_rs::{Any, Class};
 use x509_parser::prelude::GeneralName;
 
-use super::{ChainError, der};
+use super::ChainError;
+use crate::certificate::der;
 use crate::certificate::is_well_formed;
 use crate::text;
 

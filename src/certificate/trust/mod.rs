@@ -6,7 +6,6 @@
 //! parsing is x509-parser's and each signature is checked by the crypto provider.
 
 mod constraints;
-mod der;
 mod path;
 mod signature;
 mod syntax;

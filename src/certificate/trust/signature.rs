@@ -6,7 +6,8 @@ use x509_parser::oid_registry as oid;
 use x509_parser::prelude::X509Certificate;
 use x509_parser::public_key::PublicKey;
 
-use super::{ChainError, der};
+use super::ChainError;
+use crate::certificate::der;
 
 /// Whether `issuer`'s key signed `certificate`.
 pub(super) fn check_issued(

@@ -11,8 +11,9 @@ use x509_parser::prelude::{
 
 use super::constraints::NameConstraints;
 use super::signature::{LARGEST_RSA, rsa_bits};
-use super::{ChainError, all, der};
+use super::{ChainError, all};
 use crate::certificate::Fault;
+use crate::certificate::der;
 use crate::certificate::issued::parse_x509;
 
 pub(super) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, ChainError> {

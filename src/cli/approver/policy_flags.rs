@@ -80,7 +80,6 @@ impl PolicyFlags {
 
 impl Policy {
     /// The policy of an approver whose container has these arguments, and whether it is a dry run.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) fn from_container_args(args: &[String]) -> Result<(Self, bool), Error> {
         let unknown = |error: clap::Error| {
             Error::invalid(error.to_string().lines().next().unwrap_or_default().to_owned())
@@ -94,7 +93,6 @@ impl Policy {
     }
 
     /// The arguments that give `approve` this policy, each as `--flag` or `--flag=value`.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) fn to_args(&self) -> Vec<String> {
         // With no `..`, a new setting cannot be forgotten here.
         let Self {

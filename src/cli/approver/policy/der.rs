@@ -2,24 +2,11 @@
 
 use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
 
-/// The elements that fill `bytes` exactly, if each has the one header that DER allows it.
-pub(super) fn elements(mut bytes: &[u8]) -> Option<Vec<Any<'_>>> {
-    let mut elements = Vec::new();
-    while !bytes.is_empty() {
-        let (rest, element) = Any::from_der(bytes).ok()?;
-        let header_length = bytes.len() - rest.len() - element.data.len();
-        if header_length != shortest_header(element.data.len()) {
-            return None;
-        }
-        elements.push(element);
-        bytes = rest;
-    }
-    Some(elements)
-}
+use crate::certificate::der::values;
 
 /// The one element that fills `bytes`.
 pub(super) fn only(bytes: &[u8]) -> Option<Any<'_>> {
-    let [element] = <[_; 1]>::try_from(elements(bytes)?).ok()?;
+    let [element] = <[_; 1]>::try_from(values(bytes)?).ok()?;
     Some(element)
 }
 
@@ -29,7 +16,7 @@ pub(super) fn contents<'a>(parent: &Any<'a>, tag: Tag) -> Option<Vec<Any<'a>>> {
     {
         return None;
     }
-    elements(parent.data)
+    values(parent.data)
 }
 
 pub(super) fn is_primitive(element: &Any<'_>, tag: Tag) -> bool {
@@ -48,9 +35,4 @@ pub(super) fn walk(mut bytes: &[u8]) -> impl Iterator<Item = Any<'_>> {
 
 pub(super) fn children(parent: Any<'_>) -> impl Iterator<Item = Any<'_>> {
     walk(parent.data)
-}
-
-/// One byte for the tag and one for the length, which from 128 is followed by its digits.
-fn shortest_header(length: usize) -> usize {
-    if length < 128 { 2 } else { 2 + length.ilog(256) as usize + 1 }
 }

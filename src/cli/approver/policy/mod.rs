@@ -73,7 +73,6 @@ impl Policy {
     }
 
     /// The verdict on the request that a stock kubelet would file for its Node's addresses.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) fn judge_node(&self, node: &str, snapshot: &Snapshot, now: SystemTime) -> Verdict {
         let examined = find_node(node, snapshot).and_then(|info| {
             if info.names.is_empty() {

@@ -15,8 +15,9 @@ use x509_parser::prelude::{
 };
 use x509_parser::public_key::PublicKey;
 
-use super::der::{children, contents, elements, is_primitive, only, walk};
+use super::der::{children, contents, is_primitive, only, walk};
 use crate::certificate::Subject;
+use crate::certificate::der::values;
 use crate::{Error, Name, Template};
 
 /// Everything in a request that bears on whether to sign it.
@@ -165,21 +166,21 @@ fn is_plain_subject(info: &X509CertificationRequestInfo<'_>) -> bool {
 /// x509-parser ends a list quietly at the first element that it cannot read, where Go may go on. So
 /// the elements of each list are counted, here and below, and compared with what was parsed.
 fn is_subject_fully_parsed(info: &X509CertificationRequestInfo<'_>) -> bool {
-    let Some(sets) = only(info.subject.as_raw()).and_then(|subject| elements(subject.data)) else {
+    let Some(sets) = only(info.subject.as_raw()).and_then(|subject| values(subject.data)) else {
         return false;
     };
-    let encoded = sets.iter().map(|set| elements(set.data).map(|attributes| attributes.len()));
+    let encoded = sets.iter().map(|set| values(set.data).map(|attributes| attributes.len()));
     let parsed = info.subject.iter().map(|set| Some(set.iter().count()));
     encoded.eq(parsed)
 }
 
 /// The requested extensions, if they are all in one list and none is there twice.
 fn extensions<'a>(info: &'a X509CertificationRequestInfo<'a>) -> Option<&'a [X509Extension<'a>]> {
-    let fields = elements(only(info.raw)?.data)?;
+    let fields = values(only(info.raw)?.data)?;
     let [_version, _subject, _key, attributes] = fields.as_slice() else {
         return None;
     };
-    let attributes = elements(attributes.data)?;
+    let attributes = values(attributes.data)?;
     if attributes.len() != info.attributes().len() {
         return None;
     }

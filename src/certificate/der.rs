@@ -4,7 +4,7 @@ use x509_parser::asn1_rs::{Any, FromDer};
 
 /// The values that follow one another in `bytes`. `None` if they are not DER, whose lengths are as
 /// short as they can be.
-pub(super) fn values(mut bytes: &[u8]) -> Option<Vec<Any<'_>>> {
+pub(crate) fn values(mut bytes: &[u8]) -> Option<Vec<Any<'_>>> {
     let mut values = Vec::new();
     while !bytes.is_empty() {
         let (rest, value) = Any::from_der(bytes).ok()?;
