@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::IP;
 use crate::common::pki::{Ca, HOUR, serving, valid};
-use crate::common::process::{Process, Signal};
+use crate::common::process::{Process, Signal, kubelet_certs};
 use crate::common::{CURRENT, eventually, file_names, stored};
 use crate::harness::{SIGNED, TestNode, UNSIGNED, requested_pem, spawn};
 
@@ -99,6 +99,9 @@ fn a_folder_in_format_one_costs_at_most_one_request_ever() {
         }
         await_ready_from(&node, signer, &node.run(""));
         assert_eq!(node.requests().len(), requests, "{name}");
+        let status = "status --cert-dir pki --kubeconfig kubelet.conf -o json";
+        let status = kubelet_certs(node.dir(), status).succeed();
+        assert!(status.contains(r#""reason": "Ready""#), "{name}: status disagrees: {status}");
     }
 }
 

@@ -38,7 +38,7 @@ impl Order {
         }
         let usual = facts.distribution.usual_address_types().zip(facts.distribution.name());
         let guess = match usual {
-            Some((types, name)) => known(types, &format!("a guess: it is usual on {name}")),
+            Some((types, name)) => known(types, &format!("a guess for {name}")),
             None => known(
                 AddressType::DEFAULT_PREFERENCE,
                 "a guess: the API server's default, as its pods cannot be seen",

@@ -355,6 +355,18 @@ fn each_distribution_is_recognised() {
 }
 
 #[test]
+fn a_guessed_order_is_the_distributions() {
+    for (distribution, expected) in [
+        (Distribution::Kubeadm, [InternalIP, ExternalIP]),
+        (Distribution::MicroK8s, [InternalIP, Hostname]),
+        (Distribution::Other, [Hostname, AddressType::InternalDNS]),
+    ] {
+        let order = Order::choose(&[], &Facts { distribution, ..facts(&[]) });
+        assert_eq!((&order.types[..2], order.is_guess), (&expected[..], true), "{distribution:?}");
+    }
+}
+
+#[test]
 fn little_is_kept_of_a_huge_status_and_the_endpoint_stays_the_same() {
     let mut addresses = vec![json!({ "type": "InternalDNS", "address": "é".repeat(500) }); 5000];
     addresses.push(json!({ "type": "InternalIP", "address": "192.0.2.1" }));

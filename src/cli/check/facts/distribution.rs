@@ -47,7 +47,11 @@ impl Distribution {
     pub(crate) fn usual_address_types(self) -> Option<&'static [AddressType]> {
         const IP_FIRST: &[AddressType] =
             &[InternalIP, ExternalIP, Hostname, InternalDNS, ExternalDNS];
-        (self != Self::Other).then_some(IP_FIRST)
+        match self {
+            Self::Other => None,
+            Self::MicroK8s => Some(&[InternalIP, Hostname, InternalDNS, ExternalDNS, ExternalIP]),
+            _ => Some(IP_FIRST),
+        }
     }
 
     /// Whether its kubelets get their certificates with no approver of the operator's.
