@@ -33,7 +33,7 @@ impl Ca {
     }
 
     pub fn below(name: &str, parent: Option<&Self>) -> Self {
-        let (mut params, key) = (subject(name, None), KeyPair::generate().unwrap());
+        let (mut params, key) = (subject(name, None), new_key());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let signed = match parent {
             Some(parent) => params.signed_by(&key, &parent.issuer),
@@ -47,7 +47,7 @@ impl Ca {
     }
 
     pub fn issue(&self, params: CertificateParams) -> Pair {
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         Pair {
             certificate: params.signed_by(&key, &self.issuer).unwrap().pem(),
             key: key.serialize_pem(),
@@ -70,7 +70,7 @@ pub fn valid(params: &mut CertificateParams, from: SystemTime, lifetime: Duratio
 }
 
 pub fn self_signed(params: CertificateParams) -> Pair {
-    let key = KeyPair::generate().unwrap();
+    let key = new_key();
     Pair { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
 }
 
@@ -108,5 +108,10 @@ pub fn serving(node: &str, names: &[&str]) -> CertificateParams {
 }
 
 pub fn request(node: &str, names: &[&str]) -> String {
-    serving(node, names).serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap()
+    serving(node, names).serialize_request(&new_key()).unwrap().pem().unwrap()
+}
+
+/// P-256, as a kubelet's keys are. rcgen's default is P-384, which takes ten times as long to verify.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
