@@ -80,6 +80,10 @@ fn the_same_proxy_is_used() {
     let plain = format!("127.0.0.1:{}", proxy(port, None, &bench.seen));
     let secure = format!("127.0.0.1:{}", proxy(port, Some(&pair), &bench.seen));
 
+    // The Go that built kubectl 1.30 takes `socks5h` for the name of a host.
+    let version = spawn(SIGNED.dir(), "kubectl version --client").succeed();
+    let socks = if version.contains("v1.30.") { "socks5" } else { "socks5h" };
+
     let by_ip = at(&format!("https://192.0.2.10:{port}"), "");
     for (name, variables, seen) in [
         ("none", String::new(), &[][..]),
@@ -94,7 +98,7 @@ fn the_same_proxy_is_used() {
         ("with no scheme", format!("HTTPS_PROXY={plain}"), &["tunnel"]),
         ("with a login", format!("HTTPS_PROXY=http://a:b%40c@{plain}"), &["tunnel YTpiQGM="]),
         ("over TLS", format!("HTTPS_PROXY=https://{secure}"), &["tunnel"]),
-        ("socks5h", format!("HTTPS_PROXY=socks5h://{plain}"), &["socks5"]),
+        (socks, format!("HTTPS_PROXY={socks}://{plain}"), &["socks5"]),
         ("ALL_PROXY", format!("ALL_PROXY=http://{plain} all_proxy=http://{plain}"), &[]),
         ("HTTP_PROXY", format!("HTTP_PROXY=http://{plain}"), &[]),
     ] {
