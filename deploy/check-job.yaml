@@ -91,3 +91,18 @@ metadata: {name: kubelet-certs-check, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubelet-certs-check}
 subjects:
   - {kind: ServiceAccount, name: kubelet-certs-check, namespace: kube-system}
+---
+# The approver's Events say which requests its evidence does not cover, so that `check` does not
+# advise approving those.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: kubelet-certs-check, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: kubelet-certs-check, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubelet-certs-check}
+subjects:
+  - {kind: ServiceAccount, name: kubelet-certs-check, namespace: kube-system}

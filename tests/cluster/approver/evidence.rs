@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use super::*;
+use crate::check::{AS_JOB, grant_the_jobs_rights};
 
 const FREE_IP: &str = "192.0.2.99";
 const MACHINES: &str = "/apis/cluster.x-k8s.io";
@@ -36,7 +37,8 @@ fn an_inventory_decides_and_is_followed_as_a_mounted_config_map() {
     let report = kubelet_certs(plane.dir(), check).finish().stdout;
     assert!(report.contains("NotAttested: the evidence does not give IP:192.0.2.99"), "{report}");
 
-    let report = kubelet_certs(plane.dir(), "check --kubeconfig admin.conf").finish().stdout;
+    grant_the_jobs_rights(&plane);
+    let report = kubelet_certs(plane.dir(), &format!("check {AS_JOB}")).finish().stdout;
     assert!(report.contains("NotAttested") && !report.contains("approve free"), "{report}");
 
     let second = first.replace(SECOND_IP, &format!("{SECOND_IP}\", \"{FREE_IP}"));

@@ -22,9 +22,9 @@ const BY_IP: &str = "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hos
 const VERIFYING: &str = "--kubelet-certificate-authority=ca.crt";
 const AS_ADMIN: &str = "--kubeconfig admin.conf";
 /// With the rights of deploy/check-job.yaml, which do not include `nodes/proxy`.
-const AS_JOB: &str = "--kubeconfig kubelet-certs-check";
+pub const AS_JOB: &str = "--kubeconfig kubelet-certs-check";
 
-fn grant_the_jobs_rights(plane: &Plane) {
+pub fn grant_the_jobs_rights(plane: &Plane) {
     plane.kubectl(&format!("apply -f {DEPLOY}/check-job.yaml"));
     log_in(plane, "kubelet-certs-check");
 }
