@@ -80,9 +80,12 @@ fn the_same_proxy_is_used() {
     let plain = format!("127.0.0.1:{}", proxy(port, None, &bench.seen));
     let secure = format!("127.0.0.1:{}", proxy(port, Some(&pair), &bench.seen));
 
-    // The Go that built kubectl 1.30 takes `socks5h` for the name of a host.
+    // We follow today's Go. The one that built kubectl 1.30 takes `socks5h` for the name of a host,
+    // and matches the end of an IP as it does a domain.
     let version = spawn(SIGNED.dir(), "kubectl version --client").succeed();
-    let socks = if version.contains("v1.30.") { "socks5" } else { "socks5h" };
+    let is_old = version.contains("v1.30.");
+    let socks = if is_old { "socks5" } else { "socks5h" };
+    let no_domain = if is_old { ".2.11" } else { ".2.10" };
 
     let by_ip = at(&format!("https://192.0.2.10:{port}"), "");
     for (name, variables, seen) in [
@@ -116,7 +119,7 @@ fn the_same_proxy_is_used() {
         (&by_ip, "::ffff:192.0.2.10".to_owned(), true),
         (&by_ip, "192.0.2.77/24".to_owned(), true),
         (&by_ip, "198.51.100.0/24,,".to_owned(), false),
-        (&by_ip, ".2.10".to_owned(), false),
+        (&by_ip, no_domain.to_owned(), false),
         (&by_ip, "192.0.2.*".to_owned(), false),
         (&by_name, "API.example.test".to_owned(), true),
         (&by_name, "example.test".to_owned(), true),
