@@ -164,6 +164,8 @@ spec:
           operator: Exists
         - key: node.kubernetes.io/not-ready
           operator: Exists
+        - key: readiness.k8s.io/serving-certificate
+          operator: Exists
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

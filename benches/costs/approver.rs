@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::common::process::kubelet_certs;
 use crate::harness::{Plane, REQUESTS, text};
 use crate::scale::{file_requests, in_parallel, register, write_inventory};
-use crate::{Benchmark, mebibytes, median, time_until};
+use crate::{Benchmark, cpu_seconds, mebibytes, median, time_until};
 
 pub const BENCHMARKS: &[Benchmark] =
     &[("backlog", backlog), ("scale", scale), ("hostile", hostile::measure)];
@@ -74,15 +74,6 @@ fn approve(plane: &Plane, count: usize, flags: &str) -> Cost {
     let events = || plane.get("/api/v1/events?limit=1")["metadata"]["remainingItemCount"].as_u64();
     time_until(start, Duration::from_millis(500), || events() >= Some(count as u64 - 1));
     Cost { seconds, cpu_seconds, peak_mebibytes: mebibytes(approver.status_field("VmHWM")) }
-}
-
-/// Of all its threads, those that have ended too.
-fn cpu_seconds(process: u32) -> f64 {
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
-    let user_and_system = after_name.skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
 fn approve_blindly(plane: &Plane) -> f64 {

@@ -1,20 +1,14 @@
 //! `check` on a large cluster.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Instant;
 
 use kube::api::ListParams;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio_rustls::TlsAcceptor;
 
 use crate::Benchmark;
-use crate::common::pki::serving;
 use crate::common::process::BINARY;
-use crate::common::tls;
 use crate::harness::{Plane, RUNTIME, spawn};
-use crate::scale::{LIVE_PORT, SILENT_PORT, in_parallel, ip, register};
+use crate::kubelets::Kubelets;
+use crate::scale::{in_parallel, register};
 
 pub const BENCHMARKS: &[Benchmark] = &[("check", large_cluster)];
 
@@ -23,9 +17,8 @@ const TIMEOUT: f64 = 5.0;
 
 fn large_cluster() {
     let plane = Plane::start();
-    spawn(plane.dir(), "ip address replace 198.18.0.1/16 dev lo").succeed();
-    let _silent = listen(SILENT_PORT);
-    serve_kubelets(&plane, 5000);
+    let kubelets = Kubelets::start(&plane);
+    in_parallel(0..5000, |index| drop(kubelets.certify(&plane, index)));
     for nodes in [0..500, 500..5000] {
         let count = nodes.end;
         in_parallel(nodes, |index| register(&plane, index, 50));
@@ -61,29 +54,4 @@ fn bare_list(plane: &Plane) -> f64 {
         };
         params = params.continue_token(token.split('"').next().unwrap());
     }
-}
-
-fn listen(port: u16) -> TcpListener {
-    let _runtime = RUNTIME.enter();
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.bind(SocketAddr::from(([0, 0, 0, 0], port))).unwrap();
-    socket.listen(4096).unwrap()
-}
-
-/// Serves each node's own certificate at its IP.
-fn serve_kubelets(plane: &Plane, count: usize) {
-    let kubelet = |index| {
-        let pair = plane.ca.issue(serving("any", &[&ip(index)])).pem();
-        (
-            ip(index).parse::<IpAddr>().unwrap(),
-            TlsAcceptor::from(tls::server(tls::fixed(Some(&pair)))),
-        )
-    };
-    let (kubelets, listener) =
-        (Arc::new((0..count).map(kubelet).collect::<HashMap<_, _>>()), listen(LIVE_PORT));
-    RUNTIME.spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(kubelets[&stream.local_addr().unwrap().ip()].accept(stream));
-        }
-    });
 }

@@ -8,7 +8,9 @@ mod fleet;
 mod handshakes;
 #[path = "../../tests/cluster/harness/mod.rs"]
 mod harness;
+mod kubelets;
 mod list;
+mod monitor;
 mod node;
 mod scale;
 
@@ -29,7 +31,8 @@ fn main() {
         ("handshakes", handshakes::compare),
         ("fleet", fleet::simulate),
     ];
-    let benchmarks = [on_one_node, approver::BENCHMARKS, check::BENCHMARKS].concat();
+    let benchmarks =
+        [on_one_node, approver::BENCHMARKS, check::BENCHMARKS, monitor::BENCHMARKS].concat();
     let names = benchmarks.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
         panic!("there is no benchmark {unknown}; use {names:?}");
@@ -49,6 +52,15 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 fn mebibytes(kibibytes: u64) -> f64 {
     kibibytes as f64 / 1024.0
+}
+
+/// Of all its threads, those that have ended too.
+fn cpu_seconds(process: u32) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let user_and_system = after_name.skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
 /// The seconds from `start` until `reached`, which is tried every `step`.

@@ -1,4 +1,4 @@
-//! A cluster of many Nodes, for the benchmarks of `approve` and `check`.
+//! A cluster of many Nodes, for the benchmarks of `approve`, `check` and `monitor`.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -24,6 +24,11 @@ pub fn ip(index: usize) -> String {
 }
 
 pub fn register(plane: &Plane, index: usize, images: usize) {
+    plane.must("POST", "/api/v1/nodes", &node_object(index, images));
+}
+
+/// Every tenth has the port that stays silent.
+pub fn node_object(index: usize, images: usize) -> Value {
     let name = format!("node-{index}");
     let image = |n| {
         let repository = format!("registry.example/some-team/some-application-{n}");
@@ -42,7 +47,7 @@ pub fn register(plane: &Plane, index: usize, images: usize) {
     let labels = (0..15)
         .map(|n| (format!("example.com/some-label-{n}"), "some-value"))
         .collect::<HashMap<_, _>>();
-    let node = json!({
+    json!({
         "metadata": { "name": name, "labels": labels },
         "status": {
             "addresses": [
@@ -54,8 +59,7 @@ pub fn register(plane: &Plane, index: usize, images: usize) {
             "conditions": (["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"].map(condition)),
             "images": (0..images).map(image).collect::<Vec<_>>(),
         },
-    });
-    plane.must("POST", "/api/v1/nodes", &node);
+    })
 }
 
 /// Leaves one pending request for each node, and no other request or Event.

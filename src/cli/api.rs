@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
-use crate::clock::WAKE_UP;
-use crate::cluster::{Api, Selection, Source};
-use crate::files;
+use crate::backoff::Retry;
+use crate::clock::{Clock, WAKE_UP};
+use crate::cluster::{Api, ApiError, Selection, Source};
+use crate::{crypto, files};
 
 impl<T> Selection<T> {
     pub(crate) fn labels(mut self, selector: Option<&str>) -> Self {
@@ -30,5 +31,16 @@ impl Api {
             // The next call reports credentials that cannot be read.
             let _ = files::off_runtime(move || api.reread()).await;
         }
+    }
+}
+
+/// Starts a list and its watch again whenever they fail, with a growing pause. It never ends.
+pub(super) async fn keep_trying(attempt: impl AsyncFn() -> ApiError) {
+    let clock = Clock::system();
+    let mut retry = Retry::default();
+    let mut rng = crypto::jitter();
+    loop {
+        let error = attempt().await;
+        clock.sleep_until(retry.fail(clock.now().mono, rng.f64(), error.retry_after())).await;
     }
 }

@@ -7,6 +7,7 @@ mod commands;
 mod flags;
 mod http;
 mod logging;
+mod monitor;
 mod output;
 mod probe;
 mod rollout;

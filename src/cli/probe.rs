@@ -1,4 +1,4 @@
-//! Shakes hands with a kubelet to see its certificate, and sends nothing after that.
+//! Shakes hands with a kubelet to see its certificate, and sends no request.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,9 +13,11 @@ use rustls::{
     AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, InvalidMessage,
     SignatureScheme,
 };
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use crate::certificate::{ChainError, Trust};
 use crate::{Certificate, crypto, text};
@@ -35,6 +37,8 @@ pub(crate) struct Handshake {
     pub(crate) probed: Probed,
     /// What this build lacks to tell.
     pub(crate) doubt: Option<String>,
+    /// The other end spoke TLS. A proxy on the way takes a connection even if it cannot go on.
+    pub(crate) is_from_tls_server: bool,
 }
 
 impl Handshake {
@@ -44,13 +48,14 @@ impl Handshake {
 
     fn doubtful(cause: String) -> Self {
         let doubt = format!("this build cannot read what the kubelet serves ({cause})");
-        Self { probed: Probed::NoCertificate(cause), doubt: Some(doubt) }
+        Self { probed: Probed::NoCertificate(cause), doubt: Some(doubt), is_from_tls_server: true }
     }
 }
 
 impl From<Probed> for Handshake {
     fn from(probed: Probed) -> Self {
-        Self { probed, doubt: None }
+        let is_from_tls_server = matches!(probed, Probed::Served(_));
+        Self { probed, doubt: None, is_from_tls_server }
     }
 }
 
@@ -100,7 +105,11 @@ impl Prober {
         let name = name.unwrap_or(ServerName::from(Ipv4Addr::UNSPECIFIED));
         match timeout_at(deadline, connector.connect(name, stream)).await {
             Err(_) => unreachable(format!("no handshake in {limit}")),
-            Ok(Ok(_)) => observer.conclude(),
+            Ok(Ok(stream)) => {
+                let _ =
+                    timeout_at(deadline.min(Instant::now() + LONGEST_CLOSE), close(stream)).await;
+                observer.conclude()
+            }
             // In TLS 1.2, a server that demands a client certificate says so after its own proof.
             Ok(Err(error)) if is_alert(&error) && observer.proof.get().is_some() => {
                 observer.conclude()
@@ -108,7 +117,11 @@ impl Prober {
             Ok(Err(error)) if may_be_our_lack(&error) => {
                 Handshake::doubtful(text::root_cause(&error))
             }
-            Ok(Err(error)) => Probed::NoCertificate(text::root_cause(&error)).into(),
+            Ok(Err(error)) => Handshake {
+                probed: Probed::NoCertificate(text::root_cause(&error)),
+                doubt: None,
+                is_from_tls_server: tls_error(&error).is_some(),
+            },
         }
     }
 
@@ -121,6 +134,14 @@ impl Prober {
         config.resumption = Resumption::disabled();
         Ok(Arc::new(config).into())
     }
+}
+
+/// Closing a socket with unread data resets the connection. A kubelet that has not yet read the end
+/// of the handshake would log that as an error, so it gets to close first.
+async fn close(mut stream: TlsStream<TcpStream>) -> io::Result<()> {
+    stream.shutdown().await?;
+    let (socket, _) = stream.into_inner();
+    tokio::io::copy(&mut socket.take(MOST_BYTES_AT_CLOSE), &mut tokio::io::sink()).await.map(drop)
 }
 
 /// Takes any chain and remembers it. rustls's own check of the server's proof would refuse
@@ -139,7 +160,7 @@ impl Observer {
             Ok(certificate) => {
                 let doubt = self.proof.get().cloned().flatten();
                 let doubt = doubt.map(|cause| format!("the kubelet's key is not proven: {cause}"));
-                Handshake { probed: Probed::Served(certificate), doubt }
+                Handshake { probed: Probed::Served(certificate), doubt, is_from_tls_server: true }
             }
             Err(error) => Handshake::doubtful(error.to_string()),
         }
@@ -241,3 +262,7 @@ fn may_be_our_lack(error: &io::Error) -> bool {
             )
         )
 }
+
+const LONGEST_CLOSE: Duration = Duration::from_millis(500);
+/// Room for session tickets.
+const MOST_BYTES_AT_CLOSE: u64 = 64 << 10;

@@ -17,7 +17,9 @@ fn the_api_server_accepts_the_manifests() {
     let everything = "sidecar.enabled=true,approver.hostNetwork=true,approver.dryRun=true,\
                       approver.apiServer.host=192.0.2.1,approver.args={--allow-cidr=10.0.0.0/8},\
                       approver.inventory.configMap=a,approver.clusterApi.kubeconfigSecret=a,\
-                      approver.clusterApi.namespace=default,approver.clusterApi.cluster=a";
+                      approver.clusterApi.namespace=default,approver.clusterApi.cluster=a,\
+                      monitor.nodeCondition=true,monitor.removeTaint=a/b,monitor.hostNetwork=true,\
+                      monitor.kubeletCaConfigMap=a";
     let chart =
         format!("kubelet-certs {DEPLOY}/helm/kubelet-certs -n kube-system --kube-version 1.30.0");
     let rendered =
@@ -25,6 +27,7 @@ fn the_api_server_accepts_the_manifests() {
     fs::write(SIGNED.dir().join("chart.yaml"), rendered).unwrap();
     for (file, kind) in [
         (format!("{DEPLOY}/approver.yaml"), "deployment"),
+        (format!("{DEPLOY}/monitor.yaml"), "deployment"),
         (format!("{DEPLOY}/sidecar.yaml"), "daemonset"),
         (format!("{DEPLOY}/check-job.yaml"), "job"),
         ("chart.yaml".to_owned(), "daemonset"),
@@ -47,10 +50,11 @@ fn the_api_server_accepts_the_manifests() {
 }
 
 #[test]
-fn the_approvers_pod_meets_the_restricted_standard() {
+fn the_approvers_and_the_monitors_pods_meet_the_restricted_standard() {
     SIGNED.kubectl("create namespace restricted");
     SIGNED.kubectl("label namespace restricted pod-security.kubernetes.io/warn=restricted");
-    let manifest = fs::read_to_string(format!("{DEPLOY}/approver.yaml")).unwrap();
+    let read = |file| fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap();
+    let manifest = read("approver.yaml") + &read("monitor.yaml");
     fs::write(SIGNED.dir().join("restricted.yaml"), manifest.replace("kube-system", "restricted"))
         .unwrap();
     let applied = SIGNED.kubectl("apply --dry-run=server --warnings-as-errors -f restricted.yaml");

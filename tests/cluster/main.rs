@@ -12,6 +12,7 @@ mod host;
 mod kube_limits;
 mod kubectl;
 mod kubelets;
+mod monitor;
 mod new_cluster;
 mod released;
 mod rotation;

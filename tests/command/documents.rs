@@ -35,11 +35,13 @@ fn exposition() -> String {
 fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
     let (exposition, reference) = (exposition(), read("metrics/README.md"));
     let types = exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    // The monitor has its series only with a cluster, so the cluster tests hold it to its section.
+    let (reference, monitors) = reference.split_once("\n## The monitor\n").unwrap();
     let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
     let documented = rows.map(|(name, rest)| (name, rest.split(' ').next().unwrap()));
     assert_eq!(documented.collect::<BTreeSet<_>>(), types.collect());
 
-    let exported = words(&exposition, "kubelet_", '_');
+    let exported = &words(&exposition, "kubelet_", '_') | &words(monitors, "kubelet_", '_');
     for file in ["metrics/rules.yaml", "metrics/dashboard.json"] {
         let text = read(file).replace("\\\"", "\"");
         let used = words(&text, "kubelet_", '_');
@@ -64,13 +66,21 @@ fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
 
 #[test]
 fn every_alert_is_tested_and_links_to_a_section_that_exists() {
-    let (rules, tests) = (read("metrics/rules.yaml"), read("metrics/rules.test.yaml"));
+    let rules = read("metrics/rules.yaml");
+    let tests = read("metrics/rules.test.yaml") + &read("metrics/monitor.test.yaml");
+    let reference = read("metrics/README.md");
+    assert_eq!(words(&rules, "KubeletCerts", '_'), words(&reference, "KubeletCerts", '_'));
     assert_eq!(words(&rules, "KubeletCerts", '_'), words(&tests, "KubeletCerts", '_'));
     let page = read("docs/troubleshooting.md").to_lowercase();
+    let headings = page.lines().filter_map(|line| line.strip_prefix("## "));
+    let anchors = headings.map(|heading| heading.replace(' ', "-")).collect::<BTreeSet<_>>();
+    for reason in kubelet_certs::Reason::ALL {
+        assert!(anchors.contains(&reason.as_str().to_lowercase()), "{reason}");
+    }
     for alert in rules.split("- alert: ").skip(1) {
         let anchor =
             alert.split_once("docs/troubleshooting.md#").unwrap().1.lines().next().unwrap();
-        assert!(page.contains(&format!("\n## {anchor}\n")), "{anchor}");
+        assert!(anchors.contains(anchor) || anchor == "{{ $labels.reason | toLower }}", "{anchor}");
     }
 }
 

@@ -6,5 +6,7 @@ mod benchmark;
 mod enable;
 mod extended;
 mod harness;
+mod monitor;
+mod prometheus;
 mod rollout;
 mod sidecar;

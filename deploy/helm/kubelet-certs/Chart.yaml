@@ -1,6 +1,6 @@
 apiVersion: v2
 name: kubelet-certs
-description: Approves kubelet serving certificates, and optionally gets them for each node
+description: Approves and monitors kubelet serving certificates, and optionally gets them for each node
 type: application
 version: 0.1.0
 appVersion: 0.1.0

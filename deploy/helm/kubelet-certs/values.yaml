@@ -48,9 +48,39 @@ approver:
     - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
     # Also its NoExecute effect: with no pod network, no node becomes Ready.
     - {key: node.kubernetes.io/not-ready, operator: Exists}
+    # The start-up taint that the docs suggest. monitor.removeTaint is tolerated too, whatever it is.
+    - {key: readiness.k8s.io/serving-certificate, operator: Exists}
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 32Mi}
+
+# Keeps checking every node and the cluster. It takes approver.apiServer and approver.tolerations too.
+monitor:
+  enabled: true
+  # Any number is safe. Use 2 with the readiness gate, since new nodes wait while none runs.
+  replicas: 1
+  interval: 5m
+  # The readiness gate. Each half grants a right to patch Nodes, so with either one the monitor is
+  # placed by approver.controlPlaneOnly and approver.nodeSelector.
+  nodeCondition: false
+  # The key of a start-up taint, such as readiness.k8s.io/serving-certificate.
+  removeTaint: ""
+  # Workloads show an approver, and who passes --kubelet-insecure-tls. They also show every value
+  # that is written into a pod template. Without this right, those two findings are unknown.
+  readWorkloads: true
+  # If kubelets have a CA of their own, a ConfigMap in the release's namespace with the key ca.crt.
+  kubeletCaConfigMap: ""
+  # More flags, such as ["--kubelet-preferred-address-types=InternalIP"].
+  args: []
+  # For a cluster whose pods may not reach the kubelets' port, or that has no pod network yet.
+  hostNetwork: false
+  metricsPort: 9812
+  nodeSelector: {}
+  # Added to the approver's. Tolerating everything would keep the pod on a node that is drained or dead.
+  tolerations: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 64Mi}
 
 # Runs `kubelet-certs run` on nodes that have already joined. A new node needs the systemd unit.
 sidecar:

@@ -1,11 +1,44 @@
 //! The address order and the CA that nodes are held to, and how sure each of them is.
 
+use std::time::SystemTime;
+
 use super::facts::{ApiServer, Facts, Unread};
+use super::symptom::Standard;
 use crate::certificate::Trust;
 use crate::node::AddressType;
 
-/// The API server's order of address types.
+/// What the flags and the cluster say about how the API server dials kubelets.
 #[derive(Clone, Debug)]
+pub(crate) struct Assumptions {
+    pub(crate) order: Order,
+    pub(crate) authority: Authority,
+    pub(crate) facts: Facts,
+    /// The reads that could have changed the order or the CA, and failed. Each says what it is.
+    pub(crate) failed_reads: Vec<Unread>,
+    /// No flag replaced the cluster's own order or CA.
+    pub(crate) is_about_today: bool,
+}
+
+impl Assumptions {
+    pub(crate) fn standard(&self, now: SystemTime) -> Standard<'_> {
+        let Self { order, authority, facts, is_about_today, .. } = self;
+        Standard { order, authority, facts, is_about_today: *is_about_today, now }
+    }
+
+    /// Without a CA, only the API server's own dial can verify anything.
+    pub(crate) fn require_authority(&self) -> Result<(), crate::Error> {
+        if self.authority.trust.is_some() {
+            return Ok(());
+        }
+        Err(crate::Error::invalid(
+            "neither the kubeconfig nor the cluster shows a CA; name the kubelets' with \
+             --kubelet-certificate-authority",
+        ))
+    }
+}
+
+/// The API server's order of address types.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Order {
     pub(crate) types: Vec<AddressType>,
     /// Where it comes from, in words.
@@ -49,7 +82,7 @@ impl Order {
 }
 
 /// The CA that kubelets are verified with.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Authority {
     pub(crate) trust: Option<Trust>,
     /// Where it comes from, in words.

@@ -22,7 +22,7 @@ pub(super) async fn find(
     api: &Api,
     kubeconfigs: Option<Trust>,
     facts: &Facts,
-    notes: &mut Vec<String>,
+    failed_reads: &mut Vec<Unread>,
 ) -> Authority {
     let (mut name, mut published) = if facts.distribution == Distribution::OpenShift {
         (OPENSHIFT_CA, read(api, "openshift-config-managed", OPENSHIFT_CA, "ca-bundle.crt").await)
@@ -53,7 +53,7 @@ pub(super) async fn find(
         }
     }
     if let Err(unread) = &published {
-        notes.push(format!("the ConfigMap {name} could not be read: {unread}"));
+        failed_reads.push(unread.about(&format!("the ConfigMap {name}")));
     }
     let mut authority = Authority::choose(kubeconfigs, published, name, facts);
     if may_trust_more && authority.certainty == Certainty::Known {

@@ -39,15 +39,15 @@ pub(crate) struct Finding {
 
 /// What the other Nodes show.
 #[derive(Default)]
-pub(super) struct Neighbours {
-    pub(super) names: HashSet<String>,
+pub(crate) struct Neighbours {
+    pub(crate) names: HashSet<String>,
     /// The Nodes that are dialled at each `host:port`.
-    pub(super) by_endpoint: HashMap<String, Vec<String>>,
+    pub(crate) by_endpoint: HashMap<String, Vec<String>>,
     /// For each Node that is down, the words that say so.
-    pub(super) outages: HashMap<String, String>,
+    pub(crate) outages: HashMap<String, String>,
 }
 
-pub(super) fn diagnose(
+pub(crate) fn diagnose(
     evidence: &Evidence,
     neighbours: &Neighbours,
     standard: &Standard<'_>,

@@ -17,7 +17,7 @@ use crate::cluster::objects::NODES;
 use crate::cluster::{Api, ApiError, path_segment};
 use crate::node::{AddressType, Endpoint};
 
-pub(super) struct Dialler {
+pub(crate) struct Dialler {
     api: Api,
     order: Order,
     prober: Prober,
@@ -34,7 +34,7 @@ pub(super) struct Dialler {
 }
 
 impl Dialler {
-    pub(super) fn new(api: Api, order: Order, timeout: Duration) -> Self {
+    pub(crate) fn new(api: Api, order: Order, timeout: Duration) -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let files = limit.saturating_sub(OTHER_FILES).clamp(FILES_FOR_A_NAME.into(), MOST_FILES);
         Self {
@@ -52,7 +52,7 @@ impl Dialler {
 
     /// Dials from here. A guessed order that picks a name is not relied on: most API servers dial
     /// the InternalIP, so that is dialled too.
-    pub(super) async fn direct(&self, node: Node) -> Evidence {
+    pub(crate) async fn direct(&self, node: Node) -> Evidence {
         let mut evidence = Evidence::new(node);
         let Some(first) = evidence.node.endpoint(&self.order.types) else {
             return evidence;

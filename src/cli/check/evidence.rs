@@ -9,47 +9,47 @@ use crate::node::{self, AddressType, Endpoint, NodeAddress};
 use crate::{Certificate, clock, text};
 
 /// Everything that is known about one node.
-pub(super) struct Evidence {
-    pub(super) node: Node,
+pub(crate) struct Evidence {
+    pub(crate) node: Node,
     /// Where it was dialled, as far as that is known.
-    pub(super) endpoint: Option<Endpoint>,
+    pub(crate) endpoint: Option<Endpoint>,
     /// What came of a dial from here.
-    pub(super) direct: Option<Handshake>,
+    pub(crate) direct: Option<Handshake>,
     /// With a guessed order, how a dial of another likely address went, if it went otherwise.
-    pub(super) discord: Option<Discord>,
+    pub(crate) discord: Option<Discord>,
     /// What came of a dial by the API server.
-    pub(super) relayed: Option<Relayed>,
-    pub(super) settings: Option<KubeletSettings>,
-    pub(super) request: Option<NewestRequest>,
+    pub(crate) relayed: Option<Relayed>,
+    pub(crate) settings: Option<KubeletSettings>,
+    pub(crate) request: Option<NewestRequest>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Node {
-    pub(super) name: String,
-    pub(super) addresses: Vec<NodeAddress>,
-    pub(super) port: Option<i32>,
-    pub(super) not_ready: Option<NotReady>,
-    pub(super) is_control_plane: bool,
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) addresses: Vec<NodeAddress>,
+    pub(crate) port: Option<i32>,
+    pub(crate) not_ready: Option<NotReady>,
+    pub(crate) is_control_plane: bool,
 }
 
 /// A Ready condition that is not `True`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct NotReady {
-    pub(super) since: Option<SystemTime>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct NotReady {
+    pub(crate) since: Option<SystemTime>,
     /// When the kubelet itself last said so. `None` if the node controller did.
-    pub(super) last_heard: Option<SystemTime>,
+    pub(crate) last_heard: Option<SystemTime>,
 }
 
 /// Two addresses of one Node that do not lead to the same kubelet. Each has the other address.
 #[derive(Clone, Debug)]
-pub(super) enum Discord {
+pub(crate) enum Discord {
     Silent(String),
     AnswersOtherwise(String),
 }
 
 /// The outcome of a call through `nodes/NAME/proxy`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Relayed {
+pub(crate) enum Relayed {
     Reached,
     /// With the API server's words.
     Failed(String),
@@ -58,7 +58,7 @@ pub(super) enum Relayed {
 }
 
 impl Evidence {
-    pub(super) fn new(node: Node) -> Self {
+    pub(crate) fn new(node: Node) -> Self {
         Self {
             node,
             endpoint: None,
@@ -70,7 +70,7 @@ impl Evidence {
         }
     }
 
-    pub(super) fn served(&self) -> Option<&Certificate> {
+    pub(crate) fn served(&self) -> Option<&Certificate> {
         match &self.direct.as_ref()?.probed {
             Probed::Served(certificate) => Some(certificate),
             _ => None,
@@ -78,7 +78,7 @@ impl Evidence {
     }
 
     /// The node that the served certificate was made for, if that is not this one.
-    pub(super) fn other_owner(&self) -> Option<&str> {
+    pub(crate) fn other_owner(&self) -> Option<&str> {
         let served = self.served()?;
         let common_name = served.common_name()?;
         let owner = if served.is_kubelet_default() {
@@ -93,22 +93,22 @@ impl Evidence {
 impl Node {
     /// Where an API server with this order dials it. Today's API server has no fallback to the
     /// name, and does not replace a port that is too large.
-    pub(super) fn endpoint(&self, order: &[AddressType]) -> Option<Endpoint> {
+    pub(crate) fn endpoint(&self, order: &[AddressType]) -> Option<Endpoint> {
         let endpoint = node::endpoint(&self.name, &self.addresses, self.port, order)?;
         (!endpoint.is_fallback && self.has_possible_port()).then_some(endpoint)
     }
 
-    pub(super) fn has_possible_port(&self) -> bool {
+    pub(crate) fn has_possible_port(&self) -> bool {
         self.port.is_none_or(|port| port <= i32::from(u16::MAX))
     }
 
-    pub(super) fn has_ip(&self) -> bool {
+    pub(crate) fn has_ip(&self) -> bool {
         self.addresses.iter().any(|entry| entry.ip().is_some())
     }
 
     /// Says that it is down, and since when. A kubelet that still reports is not down, though its
     /// Node is NotReady, as each is until it has a network plugin.
-    pub(super) fn outage(&self, now: SystemTime) -> Option<String> {
+    pub(crate) fn outage(&self, now: SystemTime) -> Option<String> {
         let NotReady { since, last_heard } = self.not_ready?;
         if last_heard.is_some_and(|heard| clock::between(heard, now) < LONGEST_REPORT_GAP) {
             return None;

@@ -1,29 +1,56 @@
-//! The few fields of a Node that `check` reads. A node writes its own status, so what is kept of
-//! one is bounded.
+//! The few fields of a Node that `check` and `monitor` read. A node writes its own status, so what
+//! is kept of one is bounded.
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::time::SystemTime;
 
 use serde::de::{SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::evidence::{Node, NotReady};
+use crate::cluster::Versioned;
+use crate::cluster::objects::nullable;
 use crate::node::NodeAddress;
+
+/// The type of the Node condition that `monitor` keeps.
+pub(crate) const SERVING_CONDITION: &str = "ServingCertificateReady";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct NodeObject {
-    pub(super) metadata: Metadata,
+pub(crate) struct NodeObject {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: Spec,
     pub(super) status: Status,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Metadata {
-    pub(super) name: String,
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
     pub(super) labels: Labels,
     pub(super) annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Spec {
+    #[serde(deserialize_with = "nullable")]
+    pub(crate) taints: Vec<Taint>,
+}
+
+/// A whole taint, so that it can be written back as it was.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Taint {
+    pub(crate) key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+    effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_added: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,6 +94,7 @@ pub(super) struct NodeInfo {
 struct NodeCondition {
     r#type: String,
     status: String,
+    reason: String,
     last_heartbeat_time: Option<String>,
     last_transition_time: Option<String>,
 }
@@ -83,9 +111,33 @@ struct KubeletEndpoint {
     port: Option<i32>,
 }
 
+impl NodeObject {
+    /// The status and the reason of [`SERVING_CONDITION`].
+    pub(crate) fn serving_condition(&self) -> Option<(&str, &str)> {
+        let condition = self.status.condition(SERVING_CONDITION)?;
+        Some((&condition.status, &condition.reason))
+    }
+
+    pub(crate) fn kubelet_version(&self) -> &str {
+        &self.status.node_info.kubelet_version
+    }
+}
+
+impl Status {
+    fn condition(&self, kind: &str) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+}
+
+impl Versioned for NodeObject {
+    fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
 impl From<NodeObject> for Node {
-    fn from(NodeObject { metadata, status }: NodeObject) -> Self {
-        let not_ready = status.conditions.first().filter(|ready| ready.status != "True");
+    fn from(NodeObject { metadata, status, .. }: NodeObject) -> Self {
+        let not_ready = status.condition("Ready").filter(|ready| ready.status != "True");
         let not_ready = not_ready.map(|ready| NotReady {
             since: time(&ready.last_transition_time),
             last_heard: time(&ready.last_heartbeat_time).filter(|_| ready.status == "False"),
@@ -122,7 +174,8 @@ impl Bounded for NodeAddress {
 
 impl Bounded for NodeCondition {
     fn is_worth_keeping(&self, kept: &[Self]) -> bool {
-        kept.is_empty() && self.r#type == "Ready"
+        matches!(self.r#type.as_str(), "Ready" | SERVING_CONDITION)
+            && kept.iter().all(|condition| condition.r#type != self.r#type)
     }
 }
 

@@ -32,15 +32,50 @@ pub(crate) enum RequestState {
     Issued(Option<Certificate>),
 }
 
-/// The newest serving request of each node.
-pub(super) async fn newest_requests(
+/// A request as a watch shows it. It is not parsed or judged, which a flood would make costly.
+#[derive(Debug)]
+pub(crate) struct SeenRequest {
+    pub(crate) node: String,
+    pub(crate) uid: Box<str>,
+    pub(crate) precedence: Precedence,
+    pub(crate) request: NewestRequest,
+}
+
+/// Of two requests for one node, the one with the greater value is shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Precedence {
+    /// Anybody may file for a node, and must not hide the node's own request that way.
+    is_own: bool,
+    created: Option<SystemTime>,
+    /// Creation times have whole seconds. Within one, the request that is still open is the later.
+    is_open: bool,
+    version: Option<u64>,
+}
+
+impl SeenRequest {
+    /// `None` if it is for no node.
+    pub(crate) fn new(request: &Request) -> Option<Self> {
+        let unjudged = Some("it has not been judged yet".to_owned());
+        Some(Self {
+            node: subject_node(request)?,
+            uid: request.id().uid,
+            precedence: precedence(request),
+            request: describe(request, Vec::new(), unjudged),
+        })
+    }
+}
+
+/// The newest serving request of each node that `is_wanted`.
+pub(crate) async fn newest_requests(
     api: &Api,
     policy: &Policy,
+    is_wanted: impl Fn(&str) -> bool,
 ) -> Result<HashMap<String, NewestRequest>, ApiError> {
     // Only one request is kept for each node, and only that one is parsed, however many it files.
     let mut newest = HashMap::<String, Request>::new();
     let keep_newest = |request: Request| {
         if let Some(node) = subject_node(&request)
+            && is_wanted(&node)
             && newest.get(&node).is_none_or(|kept| precedence(kept) <= precedence(&request))
         {
             newest.insert(node, request);
@@ -52,38 +87,38 @@ pub(super) async fn newest_requests(
     let mut snapshot = None;
     let mut described = HashMap::new();
     for (node, request) in newest {
-        let state = match request.phase() {
-            Phase::Pending => {
-                let snapshot = match &mut snapshot {
-                    Some(snapshot) => snapshot,
-                    unread => unread.insert(read_snapshot(api, policy).await),
-                };
-                let verdict = policy.judge(&request.examine(), snapshot, SystemTime::now());
-                let objection = if verdict.decision() != Decision::Approve {
-                    Some(verdict.to_string())
-                } else if unattested.contains(&request.id().uid) {
-                    Some(HELD_BY_THE_APPROVER.to_owned())
-                } else {
-                    None
-                };
-                RequestState::Pending { objection }
+        let mut objection = None;
+        if request.phase() == Phase::Pending {
+            let snapshot = match &mut snapshot {
+                Some(snapshot) => snapshot,
+                unread => unread.insert(read_snapshot(api, policy).await),
+            };
+            let verdict = policy.judge(&request.examine(), snapshot, SystemTime::now());
+            if verdict.decision() != Decision::Approve {
+                objection = Some(verdict.to_string());
+            } else if unattested.contains(&request.id().uid) {
+                objection = Some(HELD_BY_THE_APPROVER.to_owned());
             }
-            Phase::Approved => RequestState::Approved,
-            Phase::Denied(words) => RequestState::Denied(words),
-            Phase::Failed(words) => RequestState::Failed(words),
-            Phase::Issued(pem) => {
-                RequestState::Issued(Certificate::from_pem(&files::decode(&pem)).ok())
-            }
-        };
-        let newest = NewestRequest {
-            name: text::printable(&request.metadata.name),
-            names: parse(&request).map(|parsed| parsed.names).unwrap_or_default(),
-            created: request.metadata.creation_timestamp,
-            state,
-        };
-        described.insert(node, newest);
+        }
+        let names = parse(&request).map(|parsed| parsed.names).unwrap_or_default();
+        described.insert(node, describe(&request, names, objection));
     }
     Ok(described)
+}
+
+/// `objection` counts only if the request is pending.
+fn describe(request: &Request, names: Vec<Name>, objection: Option<String>) -> NewestRequest {
+    let state = match request.phase() {
+        Phase::Pending => RequestState::Pending { objection },
+        Phase::Approved => RequestState::Approved,
+        Phase::Denied(words) => RequestState::Denied(words),
+        Phase::Failed(words) => RequestState::Failed(words),
+        Phase::Issued(pem) => {
+            RequestState::Issued(Certificate::from_pem(&files::decode(&pem)).ok())
+        }
+    };
+    let name = text::printable(&request.metadata.name);
+    NewestRequest { name, names, created: request.metadata.creation_timestamp, state }
 }
 
 /// The uids of the pending requests that an approver has said its evidence does not cover. Without
@@ -115,14 +150,13 @@ async fn held_as_unattested(
     held
 }
 
-/// Of two requests for one node, the one with the greater value is shown.
-fn precedence(request: &Request) -> impl Ord + use<> {
-    // Anybody may file for a node, and must not hide the node's own request that way.
-    let is_own = request.spec.username.starts_with(node::USER_PREFIX);
-    // Creation times have whole seconds. Within one, the request that is still open is the later.
-    let is_open = !matches!(request.phase(), Phase::Denied(_) | Phase::Failed(_));
-    let version = request.metadata.resource_version.parse::<u64>().ok();
-    (is_own, request.metadata.creation_timestamp, is_open, version)
+fn precedence(request: &Request) -> Precedence {
+    Precedence {
+        is_own: request.spec.username.starts_with(node::USER_PREFIX),
+        created: request.metadata.creation_timestamp,
+        is_open: !matches!(request.phase(), Phase::Denied(_) | Phase::Failed(_)),
+        version: request.metadata.resource_version.parse().ok(),
+    }
 }
 
 /// The node that filed a request, or else the one that it was filed for.

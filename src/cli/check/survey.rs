@@ -1,7 +1,7 @@
 //! Gathers the evidence: the cluster's facts, its Nodes, their requests, and a dial of each.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,13 +10,12 @@ use kube::api::GetParams;
 use serde::de::IgnoredAny;
 use tokio::task::JoinSet;
 
-use super::assumptions::Order;
+use super::assumptions::{Assumptions, Order};
 use super::diagnosis::{Neighbours, diagnose};
 use super::dial::Dialler;
 use super::evidence::{Evidence, Node, Relayed};
 use super::objects::NodeObject;
 use super::requests::newest_requests;
-use super::symptom::Standard;
 use super::{Facts, Finding, Report, authority};
 use crate::cli::approver::Policy;
 use crate::cluster::objects::NODES;
@@ -42,37 +41,19 @@ pub(crate) struct Survey {
 impl Survey {
     /// `progress` is told how many nodes are done, and of how many.
     pub(crate) async fn run(&self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
-        let given = match &self.authority {
-            Some(path) => Some(authority::read_file(path.clone()).await?),
-            None => None,
-        };
-        let kubeconfigs = self.api.connection().await?.credentials.trust.clone();
-        // Each optional read would otherwise wait out a silent server in its turn.
-        let version = kube::core::Request::new("").get("version", &GetParams::default());
-        if let Err(error @ ApiError::Unreachable(_)) = self.api.call::<IgnoredAny>(version).await {
-            return Err(error.into());
+        let mut assumed =
+            read_assumptions(&self.api, &self.address_types, self.authority.as_deref()).await?;
+        if self.via_api_server {
+            assumed.is_about_today = true;
+        } else {
+            assumed.require_authority()?;
         }
-        let facts = Facts::read(&self.api).await;
-        let mut notes = Vec::new();
-        if let Err(unread) = &facts.api_servers {
-            notes.push(format!("the API servers' flags could not be read: {unread}"));
-        }
-        let order = Order::choose(&self.address_types, &facts);
-        let authority = match given {
-            Some(given) => given,
-            None => authority::find(&self.api, kubeconfigs, &facts, &mut notes).await,
-        };
-        if authority.trust.is_none() && !self.via_api_server {
-            return Err(Error::invalid(
-                "neither the kubeconfig nor the cluster shows a CA; name the kubelets' with \
-                 --kubelet-certificate-authority",
-            ));
-        }
+        let mut notes = assumed.failed_reads.iter().map(ToString::to_string).collect::<Vec<_>>();
 
-        let dialler = Arc::new(Dialler::new(self.api.clone(), order.clone(), self.timeout));
+        let dialler = Arc::new(Dialler::new(self.api.clone(), assumed.order.clone(), self.timeout));
         let (evidence, requests) = tokio::join!(
-            self.dial_all(&dialler, facts.api_servers_verify_alike(), progress),
-            newest_requests(&self.api, &self.policy),
+            self.dial_all(&dialler, assumed.facts.api_servers_verify_alike(), progress),
+            newest_requests(&self.api, &self.policy, |_| true),
         );
         let mut evidence = evidence?;
         let mut requests = requests.unwrap_or_else(|error| {
@@ -84,14 +65,8 @@ impl Survey {
         }
 
         let neighbours = self.neighbours(&evidence).await;
-        let is_as_it_stands = self.authority.is_none() && self.address_types.is_empty();
-        let standard = Standard {
-            order: &order,
-            authority: &authority,
-            facts: &facts,
-            is_about_today: self.via_api_server || is_as_it_stands,
-            now: SystemTime::now(),
-        };
+        let now = SystemTime::now();
+        let standard = assumed.standard(now);
         let conclude = async |mut evidence: Evidence| {
             let finding = diagnose(&evidence, &neighbours, &standard);
             let is_worth_asking =
@@ -105,7 +80,7 @@ impl Survey {
         let concluded = stream::iter(evidence).map(conclude).buffer_unordered(ASKED_AT_ONCE);
         let (mut findings, had_settings): (Vec<Finding>, Vec<bool>) = concluded.unzip().await;
         findings.sort_by(|a, b| a.name.cmp(&b.name));
-        let now = standard.now;
+        let Assumptions { order, authority, facts, .. } = assumed;
         Ok(Report {
             findings,
             order,
@@ -199,6 +174,40 @@ impl Survey {
         }
         neighbours
     }
+}
+
+/// Takes the order and the CA from the cluster, unless they are given.
+pub(crate) async fn read_assumptions(
+    api: &Api,
+    address_types: &[AddressType],
+    authority_file: Option<&Path>,
+) -> Result<Assumptions, Error> {
+    let given = match authority_file {
+        Some(path) => Some(authority::read_file(path.to_owned()).await?),
+        None => None,
+    };
+    let kubeconfigs = api.connection().await?.credentials.trust.clone();
+    // Each optional read would otherwise wait out a silent server in its turn.
+    let version = kube::core::Request::new("").get("version", &GetParams::default());
+    if let Err(error @ ApiError::Unreachable(_)) = api.call::<IgnoredAny>(version).await {
+        return Err(error.into());
+    }
+    let facts = Facts::read(api).await;
+    let mut failed_reads = Vec::new();
+    if let Err(unread) = &facts.api_servers {
+        failed_reads.push(unread.about("the API servers' flags"));
+    }
+    let authority = match given {
+        Some(given) => given,
+        None => authority::find(api, kubeconfigs, &facts, &mut failed_reads).await,
+    };
+    Ok(Assumptions {
+        order: Order::choose(address_types, &facts),
+        authority,
+        facts,
+        failed_reads,
+        is_about_today: authority_file.is_none() && address_types.is_empty(),
+    })
 }
 
 /// One Node's addresses, read as its own kubelet may read them.

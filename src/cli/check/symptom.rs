@@ -11,7 +11,7 @@ use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
 use crate::{Certificate, Reason, text};
 
 /// What every node is held to.
-pub(super) struct Standard<'a> {
+pub(crate) struct Standard<'a> {
     pub(super) order: &'a Order,
     pub(super) authority: &'a Authority,
     pub(super) facts: &'a Facts,

@@ -10,6 +10,7 @@ use super::evidence::{Evidence, Node, Relayed};
 use super::facts::{ApiServer, Unread};
 use super::objects::NodeObject;
 use super::requests::{NewestRequest, RequestState};
+use super::samples::facts;
 use super::symptom::Standard;
 use super::*;
 use crate::certificate::samples::{ips, issue};
@@ -53,19 +54,6 @@ fn pending(is_approvable: bool) -> RequestState {
 
 fn request(name: &str, state: RequestState) -> NewestRequest {
     NewestRequest { name: name.into(), names: ips(&[1]), created: Some(now()), state }
-}
-
-/// A cluster with an API server for each of these command lines.
-fn facts(command_lines: &[&str]) -> Facts {
-    let server = |line: &&str| ApiServer::from_words("api", &line.split(' ').collect::<Vec<_>>());
-    Facts {
-        distribution: Distribution::Other,
-        minor_version: Some(34),
-        api_servers: Ok(command_lines.iter().map(server).collect()),
-        kubelet_config: Ok(None),
-        kubeadm_config: Ok(None),
-        workloads: Ok(Default::default()),
-    }
 }
 
 /// node-a, whose address of each type is 192.0.2.1 or else its name.

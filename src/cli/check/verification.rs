@@ -25,14 +25,19 @@ pub(crate) struct Gap {
 }
 
 impl Verification {
+    /// The id of every kind of gap.
+    pub(crate) const IDS: [&str; 5] =
+        [API_SERVER_FLAG, KUBELET_CONFIG, KUBEADM_CONFIG, APPROVER, INSECURE_WORKLOAD];
+
     /// `findings` may be empty, and the facts then speak alone. Unless `every_node_verifies`, a
     /// cure that turns verification on says to wait for that.
-    pub(crate) fn new(
+    pub(crate) fn new<'a>(
         facts: &Facts,
-        findings: &[Finding],
+        findings: impl IntoIterator<Item = &'a Finding>,
         every_node_verifies: bool,
         now: SystemTime,
     ) -> Self {
+        let findings = findings.into_iter().collect();
         let review = Review { facts, findings, every_node_verifies, now };
         let api_server = review.api_server_gap();
         let enabled = match &api_server {
@@ -50,8 +55,8 @@ impl Verification {
     }
 
     /// The cures assume the cluster's CA, which would cut off nodes that were checked with another.
-    pub(super) fn mind_authority(&mut self, source: &str) {
-        let names_a_ca = |gap: &&mut Gap| !matches!(gap.id, "KubeletConfig" | "Approver");
+    pub(crate) fn mind_authority(&mut self, source: &str) {
+        let names_a_ca = |gap: &&mut Gap| !matches!(gap.id, KUBELET_CONFIG | APPROVER);
         for gap in self.gaps.iter_mut().filter(names_a_ca).filter(|gap| gap.is_certain) {
             gap.cure = format!(
                 "The nodes were checked with {source}. Unless that is the cluster's CA, this client \
@@ -68,14 +73,14 @@ impl Verification {
 
 struct Review<'a> {
     facts: &'a Facts,
-    findings: &'a [Finding],
+    findings: Vec<&'a Finding>,
     every_node_verifies: bool,
     now: SystemTime,
 }
 
 impl Review<'_> {
     fn api_server_gap(&self) -> Option<Gap> {
-        const ID: &str = "ApiServerFlag";
+        const ID: &str = API_SERVER_FLAG;
         let setting = self.facts.distribution.api_server_setting();
         let cure = format!("{setting}{}", self.caution());
         let servers = self.facts.visible_api_servers();
@@ -109,7 +114,7 @@ impl Review<'_> {
     }
 
     fn kubelet_config_gap(&self) -> Option<Gap> {
-        const ID: &str = "KubeletConfig";
+        const ID: &str = KUBELET_CONFIG;
         match self.on_kubeadm(&self.facts.kubelet_config)? {
             Err(unread) => Some(Gap::unread(ID, "kubeadm's kubelet-config", unread)),
             Ok(settings) if settings.has_source() => None,
@@ -127,7 +132,7 @@ impl Review<'_> {
     }
 
     fn kubeadm_config_gap(&self) -> Option<Gap> {
-        const ID: &str = "KubeadmConfig";
+        const ID: &str = KUBEADM_CONFIG;
         let config = match self.on_kubeadm(&self.facts.kubeadm_config)? {
             Err(unread) => return Some(Gap::unread(ID, "kubeadm's kubeadm-config", unread)),
             Ok(config) if config.kubelet_authority().is_some() => return None,
@@ -164,7 +169,7 @@ impl Review<'_> {
     }
 
     fn approver_gap(&self) -> Option<Gap> {
-        const ID: &str = "Approver";
+        const ID: &str = APPROVER;
         let install = || {
             "Install an approver, such as the kubelet-certs chart, or `kubectl apply -f \
              deploy/approver.yaml`."
@@ -188,7 +193,7 @@ impl Review<'_> {
             let look = known.map(|it| format!("See why with `{}`.", it.kubectl("describe")));
             return Some(Gap::certain(ID, message, look.unwrap_or_else(install)));
         }
-        let has_own_pki = |finding: &Finding| {
+        let has_own_pki = |finding: &&Finding| {
             let certificate = finding.certificate.as_ref();
             finding.is_ready() && certificate.is_some_and(|it| !Cure::is_requested(it))
         };
@@ -212,7 +217,7 @@ impl Review<'_> {
     }
 
     fn workload_gaps(&self) -> Vec<Gap> {
-        const ID: &str = "InsecureWorkload";
+        const ID: &str = INSECURE_WORKLOAD;
         let workloads = match &self.facts.workloads {
             Ok(workloads) => workloads,
             Err(unread) => return vec![Gap::unread(ID, "the workloads", unread)],
@@ -251,3 +256,8 @@ impl Gap {
 }
 
 const LONGEST_APPROVAL: Duration = Duration::from_mins(2);
+const API_SERVER_FLAG: &str = "ApiServerFlag";
+const KUBELET_CONFIG: &str = "KubeletConfig";
+const KUBEADM_CONFIG: &str = "KubeadmConfig";
+const APPROVER: &str = "Approver";
+const INSECURE_WORKLOAD: &str = "InsecureWorkload";

@@ -38,18 +38,11 @@ pub(crate) struct Check {
     /// Check the Nodes with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
-    /// The API server's order of address types [default: what the cluster shows, else a guess]
-    #[arg(long, value_name = "TYPE,...", value_delimiter = ',')]
-    kubelet_preferred_address_types: Vec<AddressType>,
-    /// The CA that the API server would verify kubelets with [default: the cluster's]
-    #[arg(long, value_name = "FILE")]
-    kubelet_certificate_authority: Option<PathBuf>,
+    #[command(flatten)]
+    dialling: DialFlags,
     /// Have the API server dial each node, which needs the right to get nodes/proxy
     #[arg(long)]
     via_apiserver: bool,
-    /// How long to give each dial
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = flags::duration)]
-    timeout: Duration,
     /// Try again until the check passes, for at most this long
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     wait: Option<Duration>,
@@ -64,6 +57,20 @@ pub(crate) struct Check {
     summary_file: Option<PathBuf>,
     #[command(flatten)]
     policy: PolicyFlags,
+}
+
+/// How nodes are dialled, and what they are held to. `monitor` has these flags too.
+#[derive(Args)]
+pub(super) struct DialFlags {
+    /// The API server's order of address types [default: what the cluster shows, else a guess]
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',')]
+    pub(super) kubelet_preferred_address_types: Vec<AddressType>,
+    /// The CA that the API server would verify kubelets with [default: the cluster's]
+    #[arg(long, value_name = "FILE")]
+    pub(super) kubelet_certificate_authority: Option<PathBuf>,
+    /// How long to give each dial
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = flags::duration)]
+    pub(super) timeout: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -92,10 +99,10 @@ impl Check {
             api: Api::with_retries(source, crypto::provider()),
             nodes: self.nodes,
             selector: self.selector,
-            address_types: self.kubelet_preferred_address_types,
-            authority: self.kubelet_certificate_authority,
+            address_types: self.dialling.kubelet_preferred_address_types,
+            authority: self.dialling.kubelet_certificate_authority,
             via_api_server: self.via_apiserver,
-            timeout: self.timeout,
+            timeout: self.dialling.timeout,
             policy: self.policy.policy()?,
         };
         let passes = |report: &Report| {

@@ -5,6 +5,7 @@ mod check;
 mod check_output;
 mod disable;
 mod enable;
+mod monitor;
 mod run;
 mod status;
 
@@ -21,6 +22,7 @@ pub(super) enum Command {
     Run(run::Run),
     Approve(approve::Approve),
     Check(check::Check),
+    Monitor(monitor::Monitor),
     Enable(enable::Enable),
     Disable(disable::Disable),
     Status(status::Show),
@@ -47,7 +49,7 @@ pub(super) enum Command {
     /// Print the manual page, or that of one command
     Man {
         /// The command
-        #[arg(value_parser = ["run", "approve", "check", "enable", "disable", "status", "restart-kubelet"])]
+        #[arg(value_parser = ["run", "approve", "check", "monitor", "enable", "disable", "status", "restart-kubelet"])]
         command: Option<String>,
     },
 }
@@ -66,6 +68,7 @@ impl Command {
         match self {
             Self::Run(run) => !run.once,
             Self::Approve(approve) => !approve.once,
+            Self::Monitor(_) => true,
             _ => false,
         }
     }
@@ -81,6 +84,7 @@ impl Command {
             Self::Run(run) => return Box::pin(run.run()).await,
             Self::Approve(approve) => return Box::pin(approve.run()).await,
             Self::Check(check) => return Box::pin(check.run()).await,
+            Self::Monitor(monitor) => return Box::pin(monitor.run()).await,
             Self::Enable(enable) => return Box::pin(enable.run()).await,
             Self::Disable(disable) => return Box::pin(disable.run()).await,
             Self::RolloutAgent { task } => return Box::pin(rollout::agent::run(&task)).await,

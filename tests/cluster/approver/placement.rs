@@ -15,7 +15,7 @@ fn the_replicas_keep_off_the_workers_where_there_are_control_plane_nodes() {
     let _manager = spawn(plane.dir(), &format!("kube-controller-manager {alone} {controllers}"));
 
     // Each cluster has one worker, which is far larger than its other nodes.
-    let cases: [(&str, &[&str], &str, &[&str]); 11] = [
+    let cases: [(&str, &[&str], &str, &[&str]); 15] = [
         ("install", &[KUBEADM], "", &["cp-0", "cp-0"]),
         ("template", &[KUBEADM], "", &["cp-0", "cp-0"]),
         ("install", &[KUBEADM, KUBEADM], "", &["cp-0", "cp-1"]),
@@ -32,9 +32,18 @@ fn the_replicas_keep_off_the_workers_where_there_are_control_plane_nodes() {
             "--set-string approver.nodeSelector.pool=true",
             &["worker", "worker"],
         ),
+        ("install", &[KUBEADM], "--set monitor.replicas=1", &["worker"]),
+        ("install", &[KUBEADM], "--set monitor.nodeCondition=true", &["cp-0"]),
+        ("install", &[KUBEADM], "--set monitor.removeTaint=example.com/a", &["cp-0"]),
+        ("install", &[], "--set monitor.removeTaint=example.com/a", &["worker"]),
     ];
     for (index, (helm, control_plane, values, expected)) in cases.into_iter().enumerate() {
         let case = format!("case{index}");
+        let (component, other) = if values.contains("monitor.") {
+            ("monitor", "approver")
+        } else {
+            ("approver", "monitor")
+        };
         let mut nodes = vec![add_node(&plane, &format!("{case}-worker"), "pool")];
         for (number, label) in control_plane.iter().enumerate() {
             nodes.push(add_node(&plane, &format!("{case}-cp-{number}"), label));
@@ -42,6 +51,7 @@ fn the_replicas_keep_off_the_workers_where_there_are_control_plane_nodes() {
         await_scheduler(&plane, nodes.last().unwrap());
 
         let chart = format!("{case} {DEPLOY}/helm/kubelet-certs -n kube-system {values}");
+        let chart = format!("{chart} --set {component}.enabled=true,{other}.enabled=false");
         if helm == "install" {
             spawn(plane.dir(), &format!("helm install {chart} --kubeconfig admin.conf")).succeed();
         } else {
@@ -51,7 +61,7 @@ fn the_replicas_keep_off_the_workers_where_there_are_control_plane_nodes() {
             plane.kubectl("apply -f manifest.yaml");
         }
         let deployment =
-            format!("/apis/apps/v1/namespaces/kube-system/deployments/{case}-approver");
+            format!("/apis/apps/v1/namespaces/kube-system/deployments/{case}-{component}");
         assert_eq!(plane.get(&deployment)["spec"]["replicas"], expected.len(), "{case}");
 
         let pods = format!("/api/v1/pods?labelSelector=app.kubernetes.io/instance={case}");

@@ -18,8 +18,8 @@ use crate::common::tls;
 use crate::deploy::{DEPLOY, log_in};
 use crate::harness::{Plane, TestNode, free_port, requested_pem, spawn, text};
 
-const BY_IP: &str = "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname";
-const VERIFYING: &str = "--kubelet-certificate-authority=ca.crt";
+pub const BY_IP: &str = "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname";
+pub const VERIFYING: &str = "--kubelet-certificate-authority=ca.crt";
 const AS_ADMIN: &str = "--kubeconfig admin.conf";
 /// With the rights of deploy/check-job.yaml, which do not include `nodes/proxy`.
 pub const AS_JOB: &str = "--kubeconfig kubelet-certs-check";
@@ -30,7 +30,7 @@ pub fn grant_the_jobs_rights(plane: &Plane) {
 }
 
 /// Makes a pod like the mirror pod of an API server with these flags, or replaces it.
-fn show_api_server(plane: &Plane, name: &str, flags: &str) {
+pub fn show_api_server(plane: &Plane, name: &str, flags: &str) {
     let namespace = "/api/v1/namespaces/kube-system";
     let account = json!({ "metadata": { "name": "default" } });
     plane.call("POST", &format!("{namespace}/serviceaccounts"), &account);
@@ -42,7 +42,7 @@ fn show_api_server(plane: &Plane, name: &str, flags: &str) {
 }
 
 /// The JSON report. No dial here waits for its time-out, which only has to outlast a busy machine.
-fn report(plane: &Plane, flags: &str) -> Value {
+pub fn report(plane: &Plane, flags: &str) -> Value {
     let words = format!("check -o json --timeout 60s {flags}");
     let ended = kubelet_certs(plane.dir(), &words).finish();
     serde_json::from_str(&ended.stdout).unwrap_or_else(|_| panic!("{ended:?}"))

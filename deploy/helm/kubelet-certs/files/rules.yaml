@@ -99,3 +99,72 @@ groups:
         annotations:
           summary: No replica of the approver can use the API server and its evidence. Its /readyz says why.
           runbook_url: docs/troubleshooting.md#forbidden
+
+  # These need only `monitor`. Its replicas differ in instance and pod, and give one alert between them.
+  - name: kubelet-certs-monitor
+    rules:
+      - alert: KubeletCertsNodeNotVerified
+        # Line by line: it fails; it was there five minutes ago; it has not verified for two minutes;
+        # and it has not been down for five. `for` would start again each time that the reason changes.
+        expr: |
+          max without (instance, pod) (kubelet_certs_node_state{reason!="Ready"})
+          and ignoring (reason)
+            max without (instance, pod, reason) (last_over_time(kubelet_certs_node_state[10m] offset 5m))
+          unless ignoring (reason)
+            max without (instance, pod) (last_over_time(kubelet_certs_node_state{reason="Ready"}[2m]))
+          unless ignoring (reason)
+            max without (instance, pod) (last_over_time(kubelet_certs_node_down[5m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "The kubelet of {{ $labels.node }} does not verify: {{ $labels.reason }}."
+          description: "`kubectl describe node {{ $labels.node }}` has an Event with the cause and the cure."
+          runbook_url: docs/troubleshooting.md#{{ $labels.reason | toLower }}
+      - alert: KubeletCertsNodeExpiring
+        # Whatever renews a certificate does so by 90 % of its lifetime.
+        expr: |
+          max without (instance, pod) (kubelet_certs_node_expiry_timestamp_seconds) - time()
+            < 0.08 * max without (instance, pod) (
+              kubelet_certs_node_expiry_timestamp_seconds - kubelet_certs_node_not_before_timestamp_seconds
+            )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The certificate of {{ $labels.node }} was not renewed, and
+            {{ if gt $value 0.0 }}expires in {{ $value | humanizeDuration }}{{ else }}has expired{{ end }}.
+          description: "`kubelet-certs check {{ $labels.node }}` shows what became of its request."
+          runbook_url: docs/troubleshooting.md#expired
+      - alert: KubeletCertsVerificationOff
+        # The gauge is absent while the API server restarts, which must not end the alert.
+        expr: |
+          min without (instance, pod, node) (last_over_time(kubelet_certs_verification_enabled[2m])) == 0
+          and max without (instance, pod, node) (max_over_time(kubelet_certs_verification_enabled[30d])) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: An API server has lost --kubelet-certificate-authority, and no longer verifies kubelets.
+          description: "`kubelet-certs check` names it, and gives the cure."
+          runbook_url: docs/troubleshooting.md#verification-is-off
+      - alert: KubeletCertsVerificationWillNotLast
+        # `enable` edits the ConfigMaps last, and the monitor may take an interval to see that.
+        expr: |
+          max without (instance, pod, node) (kubelet_certs_verification_findings{id=~"KubeletConfig|KubeadmConfig"}) > 0
+          and ignoring (id) min without (instance, pod, node) (kubelet_certs_verification_enabled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ if eq $labels.id "KubeletConfig" }}The ConfigMap kubelet-config lacks serverTLSBootstrap, so
+            the next node to join or be upgraded will not verify.{{ else }}The ConfigMap kubeadm-config lacks
+            kubelet-certificate-authority, so the next upgrade will turn verification off.{{ end }}
+          runbook_url: docs/troubleshooting.md#verification-is-off
+      - alert: KubeletCertsMonitorBlind
+        # Replicas that are down export nothing.
+        expr: |
+          max without (instance, pod, node) (max_over_time(kubelet_certs_monitor_ready[1d]))
+          unless max without (instance, pod, node) (kubelet_certs_monitor_ready) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica of the monitor is running and can see the cluster and its nodes. Its /readyz says why.
+          runbook_url: docs/troubleshooting.md#the-monitor-is-blind

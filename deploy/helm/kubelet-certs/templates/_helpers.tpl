@@ -25,3 +25,28 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
+
+{{/*
+Binds a component's ServiceAccount to its ClusterRole and its Roles. Takes the root context, the
+component's name and the namespaces of the Roles.
+*/}}
+{{- define "kubelet-certs.bindings" -}}
+{{- $release := (first .).Release }}
+{{- $name := printf "%s-%s" $release.Name (index . 1) }}
+{{- $labels := include "kubelet-certs.labels" (initial .) }}
+{{- range $namespace := prepend (last .) "" }}
+{{- $role := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $release.Namespace }}}
+{{- end }}
+{{- end }}

@@ -63,21 +63,7 @@ rules:
     resources: [configmaps]
     resourceNames: [cluster-info]
     verbs: [get]
-{{- range $namespace := list "" "default" "kube-public" }}
-{{- $role := ternary "ClusterRole" "Role" (empty $namespace) }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $role }}Binding
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ . }}
-  {{- end }}
-  labels: {{- $labels | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}
-{{- end }}
+{{- include "kubelet-certs.bindings" (list . "approver" (list "default" "kube-public")) }}
 {{- $clusterApi := .Values.approver.clusterApi | default dict }}
 {{- if and $clusterApi.cluster (not $clusterApi.kubeconfigSecret) }}
 ---

@@ -23,41 +23,11 @@ data:
     {{- toYaml (dict "nodes" $inventory.nodes) | nindent 4 }}
 ---
 {{- end }}
-{{- $placement := ternary (toString $approver.controlPlaneOnly) "auto" (hasKey $approver "controlPlaneOnly") }}
-{{- if not (has $placement (list "auto" "true" "false")) }}
-{{- fail "approver.controlPlaneOnly must be auto, true or false" }}
-{{- end }}
-{{- $nodes := list }}
-{{- if eq $placement "auto" }}
-{{- $nodes = (lookup "v1" "Node" "" "").items | default list }}
-{{- end }}
-{{- $controlPlaneNodes := 0 }}
-{{- range $nodes }}
-{{- $roles := .metadata.labels | default dict }}
-{{- if or (hasKey $roles "node-role.kubernetes.io/control-plane") (eq (get $roles "node-role.kubernetes.io/controlplane") "true") }}
-{{- /* One that cannot take the pod does not count, or there might be no approver at all. */}}
-{{- $spec := .spec | default dict }}
-{{- $isUsable := not $spec.unschedulable }}
-{{- range $taint := $spec.taints }}
-{{- $isTolerated := eq $taint.effect "PreferNoSchedule" }}
-{{- range $approver.tolerations }}
-{{- $hasKey := has (.key | default "") (list "" $taint.key) }}
-{{- $hasEffect := has (.effect | default "") (list "" $taint.effect) }}
-{{- $hasValue := or (eq (.operator | default "") "Exists") (eq (.value | default "") ($taint.value | default "")) }}
-{{- $isTolerated = or $isTolerated (and $hasKey $hasEffect $hasValue) }}
-{{- end }}
-{{- $isUsable = and $isUsable $isTolerated }}
-{{- end }}
-{{- if $isUsable }}
-{{- $controlPlaneNodes = add1 $controlPlaneNodes }}
-{{- end }}
-{{- end }}
-{{- end }}
-{{- $isControlPlaneOnly := or (eq $placement "true") (and $controlPlaneNodes (not $approver.nodeSelector)) }}
+{{- $placement := include "kubelet-certs.placement" . | fromYaml }}
 {{- $replicas := $approver.replicas }}
 {{- /* On the host's network, a node has room for one replica. */}}
-{{- if and $isControlPlaneOnly $controlPlaneNodes $approver.hostNetwork }}
-{{- $replicas = min $replicas $controlPlaneNodes }}
+{{- if and $placement.isControlPlaneOnly $placement.controlPlaneNodes $approver.hostNetwork }}
+{{- $replicas = min $replicas $placement.controlPlaneNodes }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -80,43 +50,7 @@ spec:
       priorityClassName: system-cluster-critical
       hostNetwork: {{ $approver.hostNetwork }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson $approver.nodeSelector }}
-      tolerations: {{- toYaml $approver.tolerations | nindent 8 }}
-      affinity:
-        nodeAffinity:
-          {{- if $isControlPlaneOnly }}
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-              - matchExpressions:
-                  - {key: node-role.kubernetes.io/controlplane, operator: In, values: ["true"]}
-          {{- else }}
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/controlplane, operator: In, values: ["true"]}
-          {{- end }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- $labels | nindent 14 }}
-        {{- if and (not $isControlPlaneOnly) (or $controlPlaneNodes (not $nodes)) }}
-        # A node that lacks this label gets no score for spreading. Without that, an empty worker
-        # would outscore the control-plane node that has the first replica.
-        - maxSkew: 1
-          topologyKey: node-role.kubernetes.io/control-plane
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- $labels | nindent 14 }}
-        {{- end }}
+      {{- include "kubelet-certs.trustedScheduling" (list . $labels $approver.tolerations) | nindent 6 }}
       containers:
         - name: approver
           image: {{ include "kubelet-certs.image" . }}

@@ -13,6 +13,8 @@ spec:
       app.kubernetes.io/instance: {{ .Release.Name }}
   podMetricsEndpoints:
     - port: metrics
+      # The monitor's series have a node label of their own, which has to win over the pod's.
+      honorLabels: true
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}

@@ -4,7 +4,8 @@ use std::convert::Infallible;
 
 use serde::de::DeserializeOwned;
 
-use super::{describe, keep_trying};
+use super::describe;
+use crate::cli::api::keep_trying;
 use crate::cli::approver::objects::{Machine, NODES, Node};
 use crate::cli::approver::policy::ClusterName;
 use crate::cli::approver::snapshot::{Source, Update};

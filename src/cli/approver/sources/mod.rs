@@ -14,9 +14,7 @@ use rustls::crypto::CryptoProvider;
 
 use super::policy::Policy;
 use super::snapshot::{Snapshot, Source, Update};
-use crate::backoff::Retry;
 use crate::cli::flags;
-use crate::clock::Clock;
 use crate::cluster::{self, Api, ApiError};
 use crate::{Error, crypto};
 
@@ -102,15 +100,4 @@ impl<'a> Sources<'a> {
 /// The cause and the cure.
 pub(super) fn describe(error: ApiError) -> String {
     Error::from(error).to_string()
-}
-
-/// Starts a list and its watch again whenever they fail, with a growing pause. It never ends.
-async fn keep_trying(attempt: impl AsyncFn() -> ApiError) {
-    let clock = Clock::system();
-    let mut retry = Retry::default();
-    let mut rng = crypto::jitter();
-    loop {
-        let error = attempt().await;
-        clock.sleep_until(retry.fail(clock.now().mono, rng.f64(), error.retry_after())).await;
-    }
 }

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use serde::de::IgnoredAny;
 
-use super::{describe, keep_trying};
+use super::describe;
+use crate::cli::api::keep_trying;
 use crate::cli::approver::controller::{Event, Observed};
 use crate::cli::approver::objects::{Phase, REQUESTS, Request};
 use crate::cluster::{Api, ApiError, Change, Selection};

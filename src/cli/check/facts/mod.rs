@@ -103,6 +103,14 @@ pub(super) async fn config_map(
 }
 
 impl Unread {
+    /// The same, with a message that says what was being read.
+    pub(super) fn about(&self, what: &str) -> Self {
+        Self {
+            is_forbidden: self.is_forbidden,
+            message: format!("{what} could not be read: {self}"),
+        }
+    }
+
     fn malformed(what: &str) -> Self {
         Self { is_forbidden: false, message: format!("{what} is malformed") }
     }

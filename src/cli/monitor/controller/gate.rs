@@ -1,0 +1,241 @@
+//! What to write about a node: its condition, the removal of its taint, and its Events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::dials::Lane;
+use super::node::{TrackedNode, explain, reported_reason};
+use super::queue::Queue;
+use super::{Action, Change, Controller, NodeCondition, Trouble, Write, WriteError};
+use crate::Reason;
+use crate::backoff::Retry;
+use crate::cli::check::{Answer, Cure, Finding};
+use crate::clock::Now;
+use crate::cluster::ClusterEvent;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum WriteKind {
+    Condition,
+    Taint,
+    Event,
+}
+
+/// The writes of one kind. A kind that is refused does not hold up the others.
+pub(super) struct Outbox {
+    queue: Queue,
+    retry: Retry,
+}
+
+/// What has been written about one node.
+#[derive(Default)]
+pub(super) struct WriteState {
+    /// The version that was last patched. The next patch waits until the watch shows a newer one.
+    patched_version: Option<Box<str>>,
+    /// The Node has had the condition that we last wanted it to have, whatever it has now.
+    last_agreed: Option<NodeCondition>,
+    /// What the last Event said, and when.
+    announced: Option<((Reason, Cure), Duration)>,
+    is_announcing: bool,
+    /// For each kind, when the node will have its whole allowance of writes again.
+    allowance_full_at: [Duration; 3],
+}
+
+impl WriteKind {
+    const ALL: [Self; 3] = [Self::Condition, Self::Taint, Self::Event];
+
+    pub(super) fn outboxes() -> [Outbox; 3] {
+        Self::ALL.map(|kind| {
+            let spacing = Duration::from_millis(if kind == Self::Event { 50 } else { 10 });
+            Outbox { queue: Queue::new(WRITES_AT_ONCE, spacing), retry: Retry::default() }
+        })
+    }
+
+    fn of(change: &Change) -> Self {
+        match change {
+            Change::Condition { .. } => Self::Condition,
+            Change::Taints(_) => Self::Taint,
+            Change::Event { .. } => Self::Event,
+        }
+    }
+
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Condition => "write the condition of",
+            Self::Taint => "remove the taint of",
+            Self::Event => "post an Event about",
+        }
+    }
+}
+
+impl Controller {
+    /// Queues the writes that a node now calls for.
+    pub(super) fn plan_writes(&mut self, name: &Arc<str>, now: Now) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        node.note_what_needs_no_write(now);
+        let mut needs_a_dial = false;
+        for kind in WriteKind::ALL {
+            let queue = &mut self.outboxes[kind as usize].queue;
+            if !node.calls_for(kind, self.settings.keeps_condition, now) {
+                queue.remove(name);
+            } else if node.may_write(kind) {
+                let allowed =
+                    node.writes.allowance_full_at[kind as usize].saturating_sub(ALLOWANCE);
+                queue.add(name, allowed.max(now.mono));
+            } else {
+                needs_a_dial |= kind != WriteKind::Event && !node.is_up_to_date();
+            }
+        }
+        if needs_a_dial {
+            self.dial_soon(name, Lane::News, now);
+        }
+    }
+
+    pub(super) fn start_writes(&mut self, now: Now) {
+        let assumed = self.cluster.assumed().filter(|_| self.is_in_step());
+        let Some(distribution) = assumed.map(|it| it.facts.distribution) else { return };
+        for kind in WriteKind::ALL {
+            let queue = &mut self.outboxes[kind as usize].queue;
+            while let Some(name) = queue.take(now.mono) {
+                let node = self.nodes.get_mut(&name).filter(|node| node.may_write(kind));
+                let Some(node) = node else { continue };
+                let Some(finding) = node.undoubted() else { continue };
+                let (reason, message) = (reported_reason(finding), explain(finding, distribution));
+                let status = condition_for(finding).status;
+                let change = match (kind, &node.watched.taints_to_keep) {
+                    (WriteKind::Condition, _) => {
+                        let is_transition =
+                            node.watched.condition.is_none_or(|it| it.status != status);
+                        Change::Condition { status, reason, message, is_transition }
+                    }
+                    (WriteKind::Taint, Some(kept)) if status == Answer::Yes => {
+                        Change::Taints(kept.clone())
+                    }
+                    (WriteKind::Taint, _) => continue,
+                    (WriteKind::Event, _) => Change::Event { reason, cure: finding.cure, message },
+                };
+                let resource_version = node.watched.resource_version.clone();
+                if kind == WriteKind::Event {
+                    node.writes.is_announcing = true;
+                } else {
+                    node.writes.patched_version = Some(resource_version.clone());
+                }
+                queue.start(now.mono);
+                self.actions.push(Action::Write(Write { node: name, resource_version, change }));
+            }
+            // What failed may no longer be called for, as when another replica has written it.
+            if queue.is_idle() {
+                self.end_trouble(Trouble::Write(kind));
+            }
+        }
+    }
+
+    pub(super) fn end_write(&mut self, write: Write, result: Result<(), WriteError>, now: Now) {
+        let Write { node: name, change, .. } = write;
+        let kind = WriteKind::of(&change);
+        let outbox = &mut self.outboxes[kind as usize];
+        outbox.queue.finish();
+        if let Err(WriteError::Failed { cause, retry_after }) = &result {
+            outbox.queue.pause_until(outbox.retry.fail(now.mono, self.rng.f64(), *retry_after));
+            let cause = format!("cannot {} {name}: {cause}", kind.verb());
+            self.begin_trouble(Trouble::Write(kind), cause, now);
+        } else if result.is_ok() {
+            outbox.retry = Retry::default();
+            if kind == WriteKind::Taint {
+                self.actions
+                    .push(Action::Inform(format!("{name} verifies, so its taint is removed")));
+            }
+        }
+
+        let Some(node) = self.nodes.get_mut(&name) else { return };
+        let writes = &mut node.writes;
+        // A Node that has just joined changes all the time, and its conflicts must not delay it.
+        if !matches!(result, Err(WriteError::Conflict)) {
+            let full_at = &mut writes.allowance_full_at[kind as usize];
+            *full_at = now.mono.max(*full_at) + WRITE_COST;
+        }
+        match (change, result) {
+            (Change::Event { reason, cure, .. }, result) => {
+                writes.is_announcing = false;
+                if result.is_ok() {
+                    writes.announced = Some(((reason, cure), now.mono));
+                }
+            }
+            (_, Err(WriteError::Failed { .. })) => writes.patched_version = None,
+            _ => {}
+        }
+        self.plan_writes(&name, now);
+    }
+
+    pub(super) fn write_deadline(&self) -> Option<Duration> {
+        let outboxes = self.outboxes.iter().filter(|_| self.is_in_step());
+        outboxes.filter_map(|outbox| outbox.queue.deadline()).min()
+    }
+
+    pub(super) fn cancel_writes(&mut self, name: &str) {
+        self.outboxes.iter_mut().for_each(|outbox| outbox.queue.remove(name));
+    }
+
+    /// Nothing is written from a picture of the cluster that may be out of date.
+    fn is_in_step(&self) -> bool {
+        self.has_started()
+            && [Trouble::Nodes, Trouble::Assumptions]
+                .iter()
+                .all(|it| !self.troubles.contains_key(it))
+    }
+}
+
+impl TrackedNode {
+    fn note_what_needs_no_write(&mut self, now: Now) {
+        let wanted = self.believed().map(condition_for);
+        if wanted == self.watched.condition || wanted != self.writes.last_agreed {
+            self.writes.last_agreed = wanted.filter(|_| wanted == self.watched.condition);
+        }
+        // A start must not post an Event for every node that is well.
+        if let Some(cause @ (Reason::Ready, _)) = self.cause()
+            && self.writes.announced.is_none()
+            && !self.writes.is_announcing
+        {
+            self.writes.announced = Some((cause, now.mono));
+        }
+    }
+
+    fn calls_for(&self, kind: WriteKind, keeps_condition: bool, now: Now) -> bool {
+        let Some(finding) = self.undoubted() else { return false };
+        let wanted = condition_for(finding);
+        match kind {
+            WriteKind::Condition => {
+                // If another replica has replaced our "unknown", it could see what we cannot.
+                let is_overruled = wanted.status == Answer::Unknown
+                    && self.writes.last_agreed == Some(wanted)
+                    && self.watched.condition.is_some();
+                keeps_condition && self.watched.condition != Some(wanted) && !is_overruled
+            }
+            WriteKind::Taint => {
+                self.watched.taints_to_keep.is_some() && wanted.status == Answer::Yes
+            }
+            WriteKind::Event => self.writes.announced.is_none_or(|(cause, at)| {
+                let is_expiring = now.mono - at >= ClusterEvent::REFRESH;
+                Some(cause) != self.cause() || (is_expiring && wanted.status != Answer::Yes)
+            }),
+        }
+    }
+
+    fn may_write(&self, kind: WriteKind) -> bool {
+        if kind == WriteKind::Event {
+            return !self.writes.is_announcing;
+        }
+        self.is_up_to_date()
+            && self.writes.patched_version.as_ref() != Some(&self.watched.resource_version)
+    }
+}
+
+pub(super) fn condition_for(finding: &Finding) -> NodeCondition {
+    let reason = reported_reason(finding);
+    let status = if reason == Reason::WrongNode { Answer::No } else { finding.verifies() };
+    NodeCondition { status, reason: Some(reason) }
+}
+
+const WRITES_AT_ONCE: usize = 8;
+/// A node gets five writes of a kind at once and then one a minute, however often it changes.
+const WRITE_COST: Duration = Duration::from_mins(1);
+const ALLOWANCE: Duration = Duration::from_mins(4);

@@ -1,0 +1,248 @@
+//! Decides when to dial, what to believe and what to write: events and the time in, actions and a
+//! deadline out. It does no I/O. Every diagnosis is `check`'s.
+
+mod cluster;
+mod dials;
+mod gate;
+mod node;
+mod protocol;
+mod queue;
+mod requests;
+mod sight;
+#[cfg(test)]
+mod tests;
+mod troubles;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cluster::{Cluster, Reading};
+use dials::{Lane, Lanes};
+use gate::{Outbox, WriteKind};
+use node::TrackedNode;
+pub(crate) use protocol::*;
+use requests::Requests;
+use sight::Sight;
+use troubles::{Trouble, Troubles};
+pub(crate) use view::{NodeView, View};
+
+use crate::cli::check::Assumptions;
+use crate::clock::{Now, WAKE_UP};
+use crate::text;
+
+/// Call [`Self::handle`] for each event, then [`Self::poll`], and poll again at [`Self::deadline`].
+pub(crate) struct Controller {
+    settings: Settings,
+    cluster: Cluster,
+    nodes: BTreeMap<Arc<str>, Box<TrackedNode>>,
+    /// Each node's `host:port`, and its name.
+    by_endpoint: BTreeSet<(Arc<str>, Arc<str>)>,
+    requests: Requests,
+    has_listed_nodes: bool,
+    /// The requests only refine a diagnosis, so a list that failed counts too.
+    has_tried_requests: bool,
+    /// Each of the Nodes that were there at the start has been dialled.
+    has_dialled_all: bool,
+    lanes: Lanes,
+    outboxes: [Outbox; 3],
+    sight: Sight,
+    troubles: Troubles,
+    logged_findings: BTreeSet<String>,
+    actions: Vec<Action>,
+    rng: fastrand::Rng,
+}
+
+impl Controller {
+    pub(crate) fn new(settings: Settings, rng: fastrand::Rng) -> Self {
+        Self {
+            sight: Sight::new(settings.own_node.clone()),
+            settings,
+            cluster: Cluster::default(),
+            nodes: BTreeMap::new(),
+            by_endpoint: BTreeSet::new(),
+            requests: Requests::default(),
+            has_listed_nodes: false,
+            has_tried_requests: false,
+            has_dialled_all: false,
+            lanes: Lanes::new(),
+            outboxes: WriteKind::outboxes(),
+            troubles: Troubles::new(),
+            logged_findings: BTreeSet::new(),
+            actions: Vec::new(),
+            rng,
+        }
+    }
+
+    pub(crate) fn handle(&mut self, event: Event, now: Now) {
+        match event {
+            Event::ListStarted(Collection::Nodes) => {
+                self.nodes.values_mut().for_each(|node| node.is_listed = false);
+            }
+            Event::ListStarted(Collection::Requests) => self.requests.start_list(),
+            Event::ListEnded(Collection::Nodes) => self.end_node_list(now),
+            Event::ListEnded(Collection::Requests) => {
+                for node in self.requests.end_list() {
+                    self.dial_soon(&node, Lane::Routine, now);
+                }
+                self.has_tried_requests = true;
+                self.end_trouble(Trouble::Requests);
+            }
+            Event::Unreadable(Collection::Nodes, cause) => {
+                self.begin_trouble(Trouble::Nodes, format!("cannot watch the Nodes: {cause}"), now);
+            }
+            Event::Unreadable(Collection::Requests, cause) => {
+                self.has_tried_requests = true;
+                let cause = format!("cannot watch the serving requests: {cause}");
+                self.begin_trouble(Trouble::Requests, cause, now);
+            }
+            Event::Node(watched) => self.apply_node(watched, now),
+            Event::NodeDeleted(name) => self.remove_node(&name),
+            Event::Request(seen) => {
+                let node = seen.node.clone();
+                if self.requests.apply(seen) && self.has_tried_requests {
+                    self.hear_news(&node, now);
+                }
+            }
+            Event::RequestDeleted(seen) => {
+                if self.requests.remove(&seen) {
+                    self.dial_soon(&seen.node, Lane::Routine, now);
+                }
+            }
+            Event::RequestsJudged(judged) => {
+                for (node, request) in judged {
+                    if self.requests.set_verdict(&node, request) {
+                        self.dial_soon(&node, Lane::Routine, now);
+                    }
+                }
+            }
+            Event::Assumptions(read) => self.end_read(read, now),
+            Event::Dialled(dial, evidence) => self.end_dial(&dial, *evidence, now),
+            Event::WriteEnded(write, result) => self.end_write(write, result, now),
+        }
+    }
+
+    pub(crate) fn poll(&mut self, now: Now) -> Vec<Action> {
+        if self.cluster.start_read(now.mono) {
+            self.actions.push(Action::ReadAssumptions);
+        }
+        if self.has_started() {
+            if !self.has_dialled_all && self.sight.has_dialled_all() {
+                self.has_dialled_all = true;
+                self.actions.push(Action::Inform(format!("watching {} Nodes", self.nodes.len())));
+                self.review_cluster(now);
+            }
+            self.review_sight(now);
+            self.start_dials(now);
+            self.start_writes(now);
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    /// The monotonic time at which to poll again, if no event comes first.
+    pub(crate) fn deadline(&self, now: Now) -> Duration {
+        let dials = self.lanes.deadline().filter(|_| self.has_started());
+        let deadlines = [self.cluster.deadline(), dials, self.write_deadline()];
+        deadlines.into_iter().flatten().fold(now.mono + WAKE_UP, Duration::min)
+    }
+
+    /// Whether enough is known to judge a node.
+    fn has_started(&self) -> bool {
+        self.has_listed_nodes && self.has_tried_requests && self.cluster.assumed().is_some()
+    }
+
+    fn apply_node(&mut self, watched: WatchedNode, now: Now) {
+        let known = self.nodes.get_mut(watched.node.name.as_str());
+        if let Some(node) = known.filter(|node| node.watched.uid == watched.uid) {
+            let name = node.name.clone();
+            if node.update(watched, now) {
+                self.hear_news(&name, now);
+            }
+            return self.plan_writes(&name, now);
+        }
+
+        self.remove_node(&watched.node.name);
+        let is_awaited = self.has_listed_nodes || watched.taints_to_keep.is_some();
+        let node = Box::new(TrackedNode::new(watched, self.rng.f64()));
+        let name = node.name.clone();
+        self.sight.add(&name);
+        self.nodes.insert(name.clone(), node);
+        if is_awaited {
+            self.hear_news(&name, now);
+        } else {
+            self.dial_soon(&name, Lane::Routine, now);
+        }
+    }
+
+    fn hear_news(&mut self, name: &str, now: Now) {
+        if let Some(node) = self.nodes.get_mut(name) {
+            node.news_at = Some(now.mono);
+        }
+        self.dial_soon(name, Lane::News, now);
+    }
+
+    fn remove_node(&mut self, name: &str) {
+        self.place(&name.into(), None);
+        self.nodes.remove(name);
+        self.lanes.remove(name);
+        self.sight.remove(name);
+        self.cancel_writes(name);
+    }
+
+    fn end_node_list(&mut self, now: Now) {
+        let gone = self.nodes.values().filter(|node| !node.is_listed);
+        for name in gone.map(|node| node.name.clone()).collect::<Vec<_>>() {
+            self.remove_node(&name);
+        }
+        self.has_listed_nodes = true;
+        if self.end_trouble(Trouble::Nodes) {
+            self.cluster.read_again(now.mono);
+            // A write that has waited out the trouble rests on an old dial.
+            for name in self.outdate_findings() {
+                self.plan_writes(&name, now);
+            }
+        }
+    }
+
+    fn end_read(&mut self, read: Result<Box<Assumptions>, String>, now: Now) {
+        match self.cluster.end_read(read, self.settings.interval, now.mono) {
+            Reading::Failed(cause) => {
+                let cause = format!("cannot read the cluster's settings: {cause}");
+                return self.begin_trouble(Trouble::Assumptions, cause, now);
+            }
+            Reading::Same => {}
+            Reading::Different => {
+                if let Some(Assumptions { order, authority, .. }) = self.cluster.assumed() {
+                    self.actions.push(Action::Inform(format!(
+                        "dialling by {} ({}), and trusting {}",
+                        text::list(&order.types),
+                        order.source,
+                        text::printable(&authority.source),
+                    )));
+                }
+                for name in self.outdate_findings() {
+                    self.dial_soon(&name, Lane::Routine, now);
+                }
+            }
+        }
+        self.end_trouble(Trouble::Assumptions);
+        if self.has_dialled_all {
+            self.review_cluster(now);
+        }
+    }
+
+    fn review_cluster(&mut self, now: Now) {
+        self.log_findings(now);
+        let pending = self.requests.sample_pending(&mut self.rng);
+        if !pending.is_empty() && self.cluster.current().is_some() {
+            self.actions.push(Action::JudgeRequests(pending));
+        }
+    }
+
+    /// Makes each Node wait for a new dial before it is patched, and returns their names.
+    fn outdate_findings(&mut self) -> Vec<Arc<str>> {
+        self.nodes.values_mut().for_each(|node| node.revision += 1);
+        self.nodes.keys().cloned().collect()
+    }
+}

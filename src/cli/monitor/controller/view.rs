@@ -1,0 +1,85 @@
+//! What the controller shows of the fleet and of the cluster.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::node::TrackedNode;
+use super::{Action, Controller, Trouble};
+use crate::cli::check::Verification;
+use crate::clock::Now;
+use crate::{Reason, text};
+
+/// What is known at one moment. Whatever is not known is left out.
+pub(crate) struct View {
+    pub(crate) nodes: Vec<NodeView>,
+    pub(crate) verification: Option<Verification>,
+    pub(crate) is_ready: bool,
+}
+
+pub(crate) struct NodeView {
+    pub(crate) name: Arc<str>,
+    pub(crate) reason: Reason,
+    /// The start and the end of the certificate that it serves.
+    pub(crate) validity: Option<(SystemTime, SystemTime)>,
+    pub(crate) is_down: bool,
+}
+
+impl Controller {
+    pub(crate) fn view(&self, now: Now) -> View {
+        let unread_since = self.troubles.get(&Trouble::Nodes).map(|(since, _)| *since);
+        let is_out_of_date = unread_since.is_some_and(|since| now.mono - since > LONGEST_RESTART);
+        let is_unseen = |node: &TrackedNode| self.sight.is_blind() && node.silent_since.is_some();
+        let view = |node: &TrackedNode| {
+            let finding = node.believed().filter(|_| !is_out_of_date && !is_unseen(node))?;
+            let own = finding.certificate.as_ref().filter(|_| finding.answered_by.is_none());
+            Some(NodeView {
+                name: node.name.clone(),
+                reason: finding.condition.reason,
+                validity: own.map(|it| (it.not_before(), it.not_after())),
+                is_down: node.is_down(now),
+            })
+        };
+        View {
+            nodes: self.nodes.values().filter_map(|node| view(node)).collect(),
+            verification: self.verification(now).filter(|_| unread_since.is_none()),
+            is_ready: self.problem().is_none(),
+        }
+    }
+
+    /// Logs each finding about the cluster with its cure, once, and says when it has gone.
+    pub(super) fn log_findings(&mut self, now: Now) {
+        let Some(verification) = self.verification(now) else { return };
+        let mut logged = std::mem::take(&mut self.logged_findings);
+        for gap in verification.gaps {
+            let finding = format!("{}: {}", gap.id, gap.message);
+            if !logged.remove(&finding) {
+                let line = format!("{finding}. {}", gap.cure);
+                self.actions.push(if gap.is_certain {
+                    Action::Warn(line)
+                } else {
+                    Action::Inform(line)
+                });
+            }
+            self.logged_findings.insert(finding);
+        }
+        self.actions
+            .extend(logged.into_iter().map(|it| Action::Inform(format!("no longer so: {it}"))));
+    }
+
+    fn verification(&self, now: Now) -> Option<Verification> {
+        let assumed = self.cluster.current().filter(|_| self.has_dialled_all)?;
+        let findings = self.nodes.values().filter_map(|node| node.finding.as_ref());
+        // With another order or CA than its own, the nodes' answers are not the API server's.
+        let every_node_verifies = assumed.is_about_today
+            && self.nodes.values().all(|node| node.undoubted().is_some_and(|it| it.is_ready()));
+        let mut verification =
+            Verification::new(&assumed.facts, findings, every_node_verifies, now.wall);
+        if assumed.authority.is_given {
+            verification.mind_authority(&text::printable(&assumed.authority.source));
+        }
+        Some(verification)
+    }
+}
+
+/// How long an API server may be away before the Nodes that we know may no longer be the cluster's.
+const LONGEST_RESTART: Duration = Duration::from_mins(2);

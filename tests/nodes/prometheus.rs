@@ -1,0 +1,85 @@
+//! A real Prometheus, with the rules that we ship.
+
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::harness::{outside, run, until, until_within};
+
+/// It is stopped when this is dropped.
+pub struct Prometheus {
+    child: Child,
+    _folder: TempDir,
+}
+
+const ADDRESS: &str = "127.0.0.1:9090";
+/// The rules give a new node five minutes.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+impl Prometheus {
+    pub fn scraping(target: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let configuration = serde_json::json!({
+            "global": { "scrape_interval": "5s", "evaluation_interval": "5s" },
+            "rule_files": [concat!(env!("CARGO_MANIFEST_DIR"), "/metrics/rules.yaml")],
+            "scrape_configs": [{ "job_name": "monitor", "static_configs": [{ "targets": [target] }] }],
+        });
+        std::fs::write(folder.path().join("config"), configuration.to_string()).unwrap();
+        let words = format!(
+            "prometheus --config.file {0}/config --storage.tsdb.path {0}/data \
+             --web.listen-address {ADDRESS}",
+            folder.path().display()
+        );
+        let child = outside(&words).stderr(Stdio::null()).spawn().unwrap();
+        let prometheus = Self { child, _folder: folder };
+        until("Prometheus has seen verification on", || {
+            prometheus.query("kubelet_certs_verification_enabled == 1").len() == 1
+        });
+        prometheus
+    }
+
+    /// Waits until exactly these alerts fire, and fails if any other does meanwhile. Each is its
+    /// name, and then its node and reason if it has them.
+    #[track_caller]
+    pub fn await_alerts(&self, expected: &[&str]) {
+        let before = self.alerts();
+        until_within(PATIENCE, &format!("the alerts are {expected:?}"), || {
+            let alerts = self.alerts();
+            let is_foreseen = |it: &String| expected.contains(&it.as_str()) || before.contains(it);
+            assert!(alerts.iter().all(is_foreseen), "{alerts:?}");
+            alerts == expected
+        });
+    }
+
+    pub fn alerts(&self) -> Vec<String> {
+        let describe = |alert: &Value| {
+            let labels = ["alertname", "node", "reason"].map(|it| alert["metric"][it].as_str());
+            labels.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        };
+        let mut alerts: Vec<_> =
+            self.query(r#"ALERTS{alertstate="firing"}"#).iter().map(describe).collect();
+        alerts.sort();
+        alerts
+    }
+
+    /// Waits for a Prometheus that is still starting.
+    fn query(&self, expression: &str) -> Vec<Value> {
+        let output = run(&mut outside(&format!(
+            "curl --silent --fail --retry 8 --retry-all-errors http://{ADDRESS}/api/v1/query \
+             --data-urlencode 'query={expression}'"
+        )));
+        let answer: Value =
+            serde_json::from_slice(&output.stdout).expect("is Prometheus installed?");
+        answer["data"]["result"].as_array().unwrap().clone()
+    }
+}
+
+impl Drop for Prometheus {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
