@@ -1,8 +1,9 @@
 //! The three calls with which the monitor changes the cluster.
 
 use kube::api::{Patch, PatchParams};
+use kube::core::Request;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::controller::{Change, Write, WriteError};
 use crate::cli::check::{Answer, SERVING_CONDITION};
@@ -15,8 +16,9 @@ pub(super) async fn send(api: &Api, write: &Write) -> Result<(), WriteError> {
     // The API server refuses a patch with an old version. So nothing is written over another
     // writer's change, to a Node whose addresses have changed, or to a new Node by the same name.
     let metadata = json!({ "resourceVersion": resource_version });
-    let name = path_segment(node);
-    let result = match change {
+    let (nodes, name) = (Request::new(NODES), path_segment(node));
+    let params = PatchParams::default();
+    let request = match change {
         Change::Condition { status, reason, message, is_transition } => {
             let mut condition = json!({
                 "type": SERVING_CONDITION,
@@ -34,11 +36,11 @@ pub(super) async fn send(api: &Api, write: &Write) -> Result<(), WriteError> {
             }
             // A strategic patch merges conditions by their type.
             let body = json!({ "metadata": metadata, "status": { "conditions": [condition] } });
-            patch(api, &format!("{name}/status"), Patch::Strategic(body)).await
+            nodes.patch_subresource("status", &name, &params, &Patch::Strategic(body))
         }
         Change::Taints(kept) => {
             let body = json!({ "metadata": metadata, "spec": { "taints": kept } });
-            patch(api, &name, Patch::Merge(body)).await
+            nodes.patch(&name, &params, &Patch::Merge(body))
         }
         Change::Event { reason, message, .. } => {
             let event = ClusterEvent::about_node(node, *reason, message.clone());
@@ -46,15 +48,10 @@ pub(super) async fn send(api: &Api, write: &Write) -> Result<(), WriteError> {
             return event.post(api).await.map_err(failure);
         }
     };
-    result.map_err(|error| match error.code() {
+    api.call::<IgnoredAny>(request).await.map(drop).map_err(|error| match error.code() {
         Some(404 | 409) => WriteError::Conflict,
         _ => failure(error),
     })
-}
-
-async fn patch(api: &Api, path: &str, patch: Patch<Value>) -> Result<(), ApiError> {
-    let request = kube::core::Request::new(NODES).patch(path, &PatchParams::default(), &patch);
-    api.call::<IgnoredAny>(request).await.map(drop)
 }
 
 fn failure(error: ApiError) -> WriteError {
