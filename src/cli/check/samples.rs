@@ -9,7 +9,9 @@ pub(super) fn facts(command_lines: &[&str]) -> Facts {
     let server = |line: &&str| ApiServer::from_words("api", &line.split(' ').collect::<Vec<_>>());
     Facts {
         distribution: Distribution::Other,
+        distribution_unread: None,
         minor_version: Some(34),
+        unvouched_api_servers: Vec::new(),
         api_servers: Ok(command_lines.iter().map(server).collect()),
         kubelet_config: Ok(None),
         kubeadm_config: Ok(None),

@@ -194,6 +194,9 @@ pub(crate) async fn read_assumptions(
     }
     let facts = Facts::read(api).await;
     let mut failed_reads = Vec::new();
+    if let Some(unread) = &facts.distribution_unread {
+        failed_reads.push(unread.about("the kind of cluster"));
+    }
     if let Err(unread) = &facts.api_servers {
         failed_reads.push(unread.about("the API servers' flags"));
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::facts::Unread;
+use super::facts::{CONTROL_PLANE_LABEL, Unread};
 use super::requests::{NewestRequest, RequestState};
 use super::{Answer, Cure, Distribution, Facts, Finding};
 use crate::{clock, text};
@@ -91,12 +91,24 @@ impl Review<'_> {
             let message = format!("--kubelet-certificate-authority is missing from {names}");
             return Some(Gap::certain(ID, message, cure));
         }
+        if servers.is_empty()
+            && let Some(node) = self.findings.iter().find(|it| it.was_reached_unverified)
+        {
+            let name = &node.name;
+            let message = format!("the API server accepts the self-signed default of {name}");
+            return Some(Gap::certain(ID, message, cure));
+        }
+        if let Some(pod) = self.facts.unvouched_api_servers.first() {
+            let message = format!(
+                "pod {pod} looks like an API server, but its Node lacks the control-plane label"
+            );
+            let cure = format!(
+                "If it is one, run `kubectl label node NAME {CONTROL_PLANE_LABEL}=`. If it is \
+                 not, find out why that node shows it."
+            );
+            return Some(Gap::unknown(ID, message, cure));
+        }
         if servers.is_empty() {
-            if let Some(node) = self.findings.iter().find(|it| it.was_reached_unverified) {
-                let name = &node.name;
-                let message = format!("the API server accepts the self-signed default of {name}");
-                return Some(Gap::certain(ID, message, cure));
-            }
             return Some(match &self.facts.api_servers {
                 Err(unread) => Gap::unread(ID, "the API servers' flags", unread),
                 Ok(_) => Gap::unknown(ID, "no API server shows its flags".to_owned(), cure),

@@ -105,6 +105,46 @@ fn each_gap_is_found_and_its_cure_closes_it() {
 }
 
 #[test]
+fn a_worker_cannot_pose_as_an_api_server_or_as_another_distribution() {
+    let plane = Plane::start();
+    show_api_server(&plane, "api", &format!("{BY_IP} {VERIFYING}"));
+    let [worker, _] = [("a", "192.0.2.21"), ("b", "192.0.2.22")].map(|(name, ip)| {
+        let node = plane.node(name, &[ip]);
+        serve(&node, plane.ca.issue(serving(name, &[ip])).pem());
+        node
+    });
+    let label =
+        |node| plane.kubectl(&format!("label node {node} node-role.kubernetes.io/control-plane="));
+    let answers = || {
+        let report = report(&plane, AS_ADMIN);
+        [text(&report["canVerify"]), text(&report["verification"]["enabled"])]
+    };
+    label("b");
+
+    worker.set_status(json!({ "nodeInfo": { "kubeletVersion": "v1.31.4+k3s1" } }));
+    assert_eq!(answers(), ["yes", "yes"], "a worker says that it runs k3s");
+
+    let command = ["kube-apiserver", "--kubelet-preferred-address-types=ExternalDNS"];
+    let mirror_pod = json!({
+        "metadata": {
+            "name": "api-a",
+            "labels": { "component": "kube-apiserver" },
+            "annotations": { "kubernetes.io/config.mirror": "1" },
+        },
+        "spec": {
+            "nodeName": "a",
+            "containers": [{ "name": "api", "image": "none", "command": command }],
+        },
+    });
+    plane.must("POST", "/api/v1/namespaces/kube-system/pods", &mirror_pod);
+    assert_eq!(answers(), ["yes", "unknown"], "a worker shows a static pod");
+
+    worker.set_status(json!({ "nodeInfo": { "kubeletVersion": "v1.31.4" } }));
+    label("a");
+    assert_eq!(answers(), ["no", "no"], "it is a control-plane node after all");
+}
+
+#[test]
 fn waiting_outlasts_an_outage_and_never_passes_by_giving_up() {
     let plane = Plane::start();
     let wait = |time| kubelet_certs(plane.dir(), &format!("check {AS_ADMIN} a --wait {time}"));

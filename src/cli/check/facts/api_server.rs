@@ -1,10 +1,10 @@
 //! How each API server dials kubelets, by its flags.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 
-use super::{Container, Distribution, PodSpec, Unread, config_map};
+use super::{CONTROL_PLANE_LABEL, Container, Distribution, PodSpec, Unread, config_map};
 use crate::cluster::objects::NODES;
 use crate::cluster::{Api, Selection};
 use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
@@ -23,6 +23,9 @@ pub(crate) struct ApiServer {
     /// The file that `--client-ca-file` names.
     pub(crate) client_authority: Option<String>,
     pub(crate) is_from_kubeadm: bool,
+    /// It is a static pod on a Node that lacks the control-plane label. Any node can show such a
+    /// pod, so its flags are not believed.
+    pub(super) is_unvouched: bool,
 }
 
 impl ApiServer {
@@ -75,6 +78,7 @@ impl ApiServer {
             kubelet_authority: file("--kubelet-certificate-authority"),
             client_authority: file("--client-ca-file"),
             is_from_kubeadm: false,
+            is_unvouched: false,
         }
     }
 
@@ -110,6 +114,7 @@ async fn read_pods(api: &Api) -> Result<Vec<ApiServer>, Unread> {
             let server = ApiServer {
                 node: spec.node_name.clone(),
                 is_from_kubeadm: metadata.annotations.kubeadm_endpoint.is_some(),
+                is_unvouched: metadata.annotations.mirror.is_some(),
                 ..ApiServer::from_words(&metadata.name, &words)
             };
             if servers.iter().all(|seen| seen.name != server.name) {
@@ -118,11 +123,20 @@ async fn read_pods(api: &Api) -> Result<Vec<ApiServer>, Unread> {
         };
         running.labels(Some(label)).list(api, add).await?;
     }
+    if servers.iter().any(|server| server.is_unvouched) {
+        let mut control_plane = HashSet::new();
+        let add = |node: Object| {
+            control_plane.insert(Some(node.metadata.name));
+        };
+        Selection::new(NODES).labels(Some(CONTROL_PLANE_LABEL)).list(api, add).await?;
+        for server in &mut servers {
+            server.is_unvouched &= !control_plane.contains(&server.node);
+        }
+    }
     Ok(servers)
 }
 
-/// k3s runs its API server in its own process, and records its arguments on its Node. Only Nodes
-/// with the control-plane label count, because a node cannot give itself that.
+/// k3s runs its API server in its own process, and records its arguments on its Node.
 async fn read_k3s(api: &Api) -> Result<Vec<ApiServer>, Unread> {
     let mut servers = Vec::new();
     let add = |Object { metadata, .. }| {
@@ -133,7 +147,7 @@ async fn read_k3s(api: &Api) -> Result<Vec<ApiServer>, Unread> {
         }
     };
     let nodes = Selection::<Object>::new(NODES);
-    nodes.labels(Some("node-role.kubernetes.io/control-plane")).list(api, add).await?;
+    nodes.labels(Some(CONTROL_PLANE_LABEL)).list(api, add).await?;
     Ok(servers)
 }
 
@@ -192,6 +206,8 @@ struct Annotations {
     kubeadm_endpoint: Option<String>,
     #[serde(rename = "k3s.io/node-args")]
     k3s_arguments: Option<String>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<String>,
 }
 
 const RANCHER_AUTHORITY: &str = "server-ca.crt";

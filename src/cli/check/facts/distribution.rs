@@ -3,9 +3,10 @@
 use kube::api::{GetParams, ListParams};
 use serde::Deserialize;
 
+use super::{CONTROL_PLANE_LABEL, Unread};
 use crate::cli::check::objects::NodeObject;
-use crate::cluster::Api;
 use crate::cluster::objects::NODES;
+use crate::cluster::{Api, ApiError};
 use crate::node::AddressType::{self, ExternalDNS, ExternalIP, Hostname, InternalDNS, InternalIP};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,24 +173,46 @@ impl Distribution {
     }
 }
 
-/// The distribution, by the server's version and the first Node, and the minor version.
-pub(super) async fn identify(api: &Api) -> (Distribution, Option<u32>) {
+pub(super) struct Identity {
+    pub(super) distribution: Distribution,
+    pub(super) minor_version: Option<u32>,
+    /// A read that failed, other than for lack of a right.
+    pub(super) unread: Option<Unread>,
+}
+
+/// Goes by the server's version and one Node.
+pub(super) async fn identify(api: &Api) -> Identity {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Version {
         git_version: String,
     }
-    #[derive(Default, Deserialize)]
+
+    let version = kube::core::Request::new("").get("version", &GetParams::default());
+    let (version, node) = tokio::join!(api.call::<Version>(version), sample_node(api));
+    let errors = [version.as_ref().err(), node.as_ref().err()].into_iter().flatten();
+    let unread = errors.cloned().map(Unread::from).find(|unread| !unread.is_forbidden);
+    let version = version.unwrap_or_default().git_version;
+    Identity {
+        distribution: Distribution::recognise(&version, &node.unwrap_or_default()),
+        minor_version: version.split('.').nth(1).and_then(|minor| minor.parse().ok()),
+        unread,
+    }
+}
+
+/// One of the control plane if there is any, since a worker may report what it likes.
+async fn sample_node(api: &Api) -> Result<NodeObject, ApiError> {
+    #[derive(Deserialize)]
     struct NodeList {
         items: Vec<NodeObject>,
     }
 
-    let version = kube::core::Request::new("").get("version", &GetParams::default());
-    let first_node = kube::core::Request::new(NODES).list(&ListParams::default().limit(1));
-    let (version, nodes) =
-        tokio::join!(api.call::<Version>(version), api.call::<NodeList>(first_node));
-    let version = version.unwrap_or_default().git_version;
-    let node = nodes.unwrap_or_default().items.pop().unwrap_or_default();
-    let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
-    (Distribution::recognise(&version, &node), minor)
+    let any = ListParams::default().limit(1);
+    for params in [any.clone().labels(CONTROL_PLANE_LABEL), any] {
+        let list = kube::core::Request::new(NODES).list(&params);
+        if let Some(node) = api.call::<NodeList>(list).await?.items.pop() {
+            return Ok(node);
+        }
+    }
+    Ok(NodeObject::default())
 }

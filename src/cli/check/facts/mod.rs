@@ -15,20 +15,28 @@ use serde::Deserialize;
 
 pub(crate) use api_server::ApiServer;
 pub(crate) use distribution::Distribution;
+use distribution::Identity;
 pub(crate) use kubeadm::ClusterConfiguration;
 pub(crate) use kubelet::KubeletSettings;
 pub(crate) use workloads::Workloads;
 
 use crate::cluster::{Api, ApiError};
 
+/// A node cannot give itself this label.
+pub(super) const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+
 /// The settings that decide whether kubelets are verified.
 #[derive(Clone, Debug)]
 pub(crate) struct Facts {
     pub(crate) distribution: Distribution,
+    /// A read that failed, and might have shown another distribution.
+    pub(crate) distribution_unread: Option<Unread>,
     /// The API server's minor version.
     pub(crate) minor_version: Option<u32>,
     /// Empty where they do not show their flags, as in a managed cluster.
     pub(crate) api_servers: Result<Vec<ApiServer>, Unread>,
+    /// Static pods that look like API servers, on Nodes that lack the control-plane label.
+    pub(crate) unvouched_api_servers: Vec<String>,
     /// kubeadm's `kubelet-config` ConfigMap.
     pub(crate) kubelet_config: Result<Option<KubeletSettings>, Unread>,
     /// kubeadm's `kubeadm-config` ConfigMap.
@@ -51,14 +59,28 @@ impl Facts {
             kubeadm::read_yaml(api, "kubeadm-config", "ClusterConfiguration"),
             Workloads::read(api),
         );
-        let (mut distribution, minor_version) = identity;
-        let api_servers = ApiServer::read_all(api, distribution).await;
+        let Identity { mut distribution, minor_version, unread } = identity;
+        let mut api_servers = ApiServer::read_all(api, distribution).await;
+        let mut unvouched_api_servers = Vec::new();
+        if let Ok(servers) = &mut api_servers {
+            let unvouched = servers.extract_if(.., |server| server.is_unvouched);
+            unvouched_api_servers.extend(unvouched.map(|server| server.name));
+        }
         let has_kubeadm_pod = api_servers.iter().flatten().any(|server| server.is_from_kubeadm);
         let is_kubeadm = has_kubeadm_pod || matches!(kubeadm_config, Ok(Some(_)));
         if distribution == Distribution::Other && is_kubeadm {
             distribution = Distribution::Kubeadm;
         }
-        Self { distribution, minor_version, api_servers, kubelet_config, kubeadm_config, workloads }
+        Self {
+            distribution,
+            distribution_unread: unread,
+            minor_version,
+            api_servers,
+            unvouched_api_servers,
+            kubelet_config,
+            kubeadm_config,
+            workloads,
+        }
     }
 
     /// The API servers whose flags were seen.
