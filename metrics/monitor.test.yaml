@@ -52,6 +52,24 @@ tests:
         exp_samples:
           - {labels: '{alertname="KubeletCertsNodeNotVerified", node="a", reason="Denied"}', value: 1}
 
+  - name: nodes that cannot be judged share one alert
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_certs_node_state{pod="a", node="one", reason="Undetermined"}', values: 1x20}
+      - {series: 'kubelet_certs_node_state{pod="b", node="one", reason="Undetermined"}', values: 1x20}
+      - {series: 'kubelet_certs_node_state{pod="a", node="two", reason="Undetermined"}', values: 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+    alert_rule_test:
+      - alertname: KubeletCertsNodesUndetermined
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The monitor cannot tell whether 2 of the nodes verify.
+              description: Its log names the flag that would settle it.
+              runbook_url: docs/troubleshooting.md#undetermined
+
   - name: a certificate nears its expiry
     interval: 1m
     input_series:

@@ -37,6 +37,7 @@ fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
     let types = exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     // The monitor has its series only with a cluster, so the cluster tests hold it to its section.
     let (reference, monitors) = reference.split_once("\n## The monitor\n").unwrap();
+    let (_, reference) = reference.split_once("\n## The kubelet's own names\n").unwrap();
     let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
     let documented = rows.map(|(name, rest)| (name, rest.split(' ').next().unwrap()));
     assert_eq!(documented.collect::<BTreeSet<_>>(), types.collect());

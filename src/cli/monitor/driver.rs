@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use prometheus::Registry;
 use tokio::sync::Notify;
 
-use super::controller::{Action, Controller, Event, Settings};
+use super::controller::{Action, Collection, Controller, Event, Settings};
 use super::{metrics, sources, writes};
 use crate::cli::approver::Policy;
 use crate::cli::check::{Assumptions, Dialler, newest_requests, read_assumptions};
@@ -65,13 +65,21 @@ impl Driver {
     /// It never ends.
     pub(crate) async fn run(&self) {
         let api = &self.survey.api;
+        let has_listed_nodes = Notify::new();
         let report = |event| {
+            if matches!(event, Event::ListEnded(Collection::Nodes)) {
+                has_listed_nodes.notify_one();
+            }
             lock(&self.controller).handle(event, self.clock.now());
             self.has_news.notify_one();
         };
         tokio::join!(
             sources::follow_nodes(api, self.taint.as_deref(), &report),
-            sources::follow_requests(api, &report),
+            async {
+                // The controller has little room for requests whose Nodes it does not know.
+                has_listed_nodes.notified().await;
+                sources::follow_requests(api, &report).await;
+            },
             api.clone().refresh_credentials(),
             self.act(),
         );

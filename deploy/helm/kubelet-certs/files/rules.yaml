@@ -107,7 +107,7 @@ groups:
         # Line by line: it fails; it was there five minutes ago; it has not verified for two minutes;
         # and it has not been down for five. `for` would start again each time that the reason changes.
         expr: |
-          max without (instance, pod) (kubelet_certs_node_state{reason!="Ready"})
+          max without (instance, pod) (kubelet_certs_node_state{reason!="Ready", reason!="Undetermined"})
           and ignoring (reason)
             max without (instance, pod, reason) (last_over_time(kubelet_certs_node_state[10m] offset 5m))
           unless ignoring (reason)
@@ -119,6 +119,18 @@ groups:
           summary: "The kubelet of {{ $labels.node }} does not verify: {{ $labels.reason }}."
           description: "`kubectl describe node {{ $labels.node }}` has an Event with the cause and the cure."
           runbook_url: docs/troubleshooting.md#{{ $labels.reason | toLower }}
+      - alert: KubeletCertsNodesUndetermined
+        # One guess is usually behind all of them, so they share an alert.
+        expr: |
+          count without (node, reason) (
+            max without (instance, pod) (kubelet_certs_node_state{reason="Undetermined"})
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The monitor cannot tell whether {{ $value }} of the nodes verify."
+          description: "Its log names the flag that would settle it."
+          runbook_url: docs/troubleshooting.md#undetermined
       - alert: KubeletCertsNodeExpiring
         # Whatever renews a certificate does so by 90 % of its lifetime.
         expr: |
@@ -166,5 +178,5 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No replica of the monitor is running and can see the cluster and its nodes. Its /readyz says why.
+          summary: No replica of the monitor is running, can see the cluster and can keep its gate. Its /readyz says why.
           runbook_url: docs/troubleshooting.md#the-monitor-is-blind

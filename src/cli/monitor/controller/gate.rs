@@ -24,6 +24,8 @@ pub(super) enum WriteKind {
 pub(super) struct Outbox {
     queue: Queue,
     retry: Retry,
+    /// The node whose write failed last, unless one has succeeded since.
+    last_refused: Option<Arc<str>>,
 }
 
 /// What has been written about one node.
@@ -33,11 +35,22 @@ pub(super) struct WriteState {
     patched_version: Option<Box<str>>,
     /// The Node has had the condition that we last wanted it to have, whatever it has now.
     last_agreed: Option<NodeCondition>,
+    /// When it was last seen to have it.
+    agreed_at: Duration,
     /// What the last Event said, and when.
     announced: Option<((Reason, Cure), Duration)>,
     is_announcing: bool,
     /// For each kind, when the node will have its whole allowance of writes again.
     allowance_full_at: [Duration; 3],
+    /// For each kind, when a write that failed may be tried again.
+    retry_at: [Duration; 3],
+}
+
+impl WriteState {
+    /// What another replica saw before the Node changed counts no more.
+    pub(super) fn stop_yielding(&mut self) {
+        self.last_agreed = None;
+    }
 }
 
 impl WriteKind {
@@ -46,7 +59,11 @@ impl WriteKind {
     pub(super) fn outboxes() -> [Outbox; 3] {
         Self::ALL.map(|kind| {
             let spacing = Duration::from_millis(if kind == Self::Event { 50 } else { 10 });
-            Outbox { queue: Queue::new(WRITES_AT_ONCE, spacing), retry: Retry::default() }
+            Outbox {
+                queue: Queue::new(WRITES_AT_ONCE, spacing),
+                retry: Retry::default(),
+                last_refused: None,
+            }
         })
     }
 
@@ -80,13 +97,14 @@ impl Controller {
             } else if node.may_write(kind) {
                 let allowed =
                     node.writes.allowance_full_at[kind as usize].saturating_sub(ALLOWANCE);
-                queue.add(name, allowed.max(now.mono));
+                queue.add(name, allowed.max(node.writes.retry_at[kind as usize]).max(now.mono));
             } else {
                 needs_a_dial |= kind != WriteKind::Event && !node.is_up_to_date();
             }
         }
         if needs_a_dial {
-            self.dial_soon(name, Lane::News, now);
+            let lane = if node.is_down(now) { Lane::Routine } else { Lane::News };
+            self.dial_soon(name, lane, now);
         }
     }
 
@@ -135,11 +153,19 @@ impl Controller {
         let outbox = &mut self.outboxes[kind as usize];
         outbox.queue.finish();
         if let Err(WriteError::Failed { cause, retry_after }) = &result {
-            outbox.queue.pause_until(outbox.retry.fail(now.mono, self.rng.f64(), *retry_after));
+            let retry_at = outbox.retry.fail(now.mono, self.rng.f64(), *retry_after);
+            // A webhook may refuse one Node for good, and that must not hold up the others.
+            let is_same_node = outbox.last_refused.replace(name.clone()).as_ref() == Some(&name);
+            if !is_same_node || retry_after.is_some() {
+                outbox.queue.pause_until(retry_at);
+            } else if let Some(node) = self.nodes.get_mut(&name) {
+                node.writes.retry_at[kind as usize] = retry_at;
+            }
             let cause = format!("cannot {} {name}: {cause}", kind.verb());
             self.begin_trouble(Trouble::Write(kind), cause, now);
         } else if result.is_ok() {
             outbox.retry = Retry::default();
+            outbox.last_refused = None;
             if kind == WriteKind::Taint {
                 self.actions
                     .push(Action::Inform(format!("{name} verifies, so its taint is removed")));
@@ -187,8 +213,13 @@ impl Controller {
 impl TrackedNode {
     fn note_what_needs_no_write(&mut self, now: Now) {
         let wanted = self.believed().map(condition_for);
-        if wanted == self.watched.condition || wanted != self.writes.last_agreed {
-            self.writes.last_agreed = wanted.filter(|_| wanted == self.watched.condition);
+        if wanted == self.watched.condition {
+            self.writes.last_agreed = wanted;
+            self.writes.agreed_at = now.mono;
+        } else if wanted != self.writes.last_agreed
+            || now.mono - self.writes.agreed_at >= LONGEST_YIELD
+        {
+            self.writes.stop_yielding();
         }
         // A start must not post an Event for every node that is well.
         if let Some(cause @ (Reason::Ready, _)) = self.cause()
@@ -215,7 +246,8 @@ impl TrackedNode {
             }
             WriteKind::Event => self.writes.announced.is_none_or(|(cause, at)| {
                 let is_expiring = now.mono - at >= ClusterEvent::REFRESH;
-                Some(cause) != self.cause() || (is_expiring && wanted.status != Answer::Yes)
+                let is_fault = !matches!(cause.0, Reason::Ready | Reason::Undetermined);
+                Some(cause) != self.cause() || (is_expiring && is_fault)
             }),
         }
     }
@@ -235,6 +267,8 @@ pub(super) fn condition_for(finding: &Finding) -> NodeCondition {
     NodeCondition { status, reason: Some(reason) }
 }
 
+/// The replica that overruled us may be gone, and its "yes" must not stand for ever.
+const LONGEST_YIELD: Duration = Duration::from_hours(1);
 const WRITES_AT_ONCE: usize = 8;
 /// A node gets five writes of a kind at once and then one a minute, however often it changes.
 const WRITE_COST: Duration = Duration::from_mins(1);

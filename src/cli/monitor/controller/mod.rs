@@ -28,7 +28,7 @@ use sight::Sight;
 use troubles::{Trouble, Troubles};
 pub(crate) use view::{NodeView, View};
 
-use crate::cli::check::Assumptions;
+use crate::cli::check::{Assumptions, SeenRequest};
 use crate::clock::{Now, WAKE_UP};
 use crate::text;
 
@@ -99,12 +99,7 @@ impl Controller {
             }
             Event::Node(watched) => self.apply_node(watched, now),
             Event::NodeDeleted(name) => self.remove_node(&name),
-            Event::Request(seen) => {
-                let node = seen.node.clone();
-                if self.requests.apply(seen) && self.has_tried_requests {
-                    self.hear_news(&node, now);
-                }
-            }
+            Event::Request(seen) => self.apply_request(seen, now),
             Event::RequestDeleted(seen) => {
                 if self.requests.remove(&seen) {
                     self.dial_soon(&seen.node, Lane::Routine, now);
@@ -156,8 +151,10 @@ impl Controller {
         let known = self.nodes.get_mut(watched.node.name.as_str());
         if let Some(node) = known.filter(|node| node.watched.uid == watched.uid) {
             let name = node.name.clone();
-            if node.update(watched, now) {
-                self.hear_news(&name, now);
+            match node.update(watched, now) {
+                Some(Lane::News) => self.hear_news(&name, now),
+                Some(lane) => self.dial_soon(&name, lane, now),
+                None => {}
             }
             return self.plan_writes(&name, now);
         }
@@ -172,6 +169,17 @@ impl Controller {
             self.hear_news(&name, now);
         } else {
             self.dial_soon(&name, Lane::Routine, now);
+        }
+    }
+
+    fn apply_request(&mut self, seen: SeenRequest, now: Now) {
+        let name = seen.node.clone();
+        // A request may come just before its Node. But a requester that is no node can make up names.
+        let has_room = self.nodes.contains_key(name.as_str())
+            || self.requests.newest(&name).is_some()
+            || self.requests.node_count() < self.nodes.len() + SPARE_NAMES;
+        if has_room && self.requests.apply(seen) && self.has_tried_requests {
+            self.hear_news(&name, now);
         }
     }
 
@@ -246,3 +254,5 @@ impl Controller {
         self.nodes.keys().cloned().collect()
     }
 }
+
+const SPARE_NAMES: usize = 256;

@@ -72,8 +72,8 @@ impl TrackedNode {
         }
     }
 
-    /// Takes in a new version of the Node, and returns whether that calls for a dial.
-    pub(super) fn update(&mut self, new: WatchedNode, now: Now) -> bool {
+    /// Takes in a new version of the Node, and returns the lane of the dial that it calls for.
+    pub(super) fn update(&mut self, new: WatchedNode, now: Now) -> Option<Lane> {
         let was_down = self.is_down(now);
         let old = std::mem::replace(&mut self.watched, new);
         let new = &self.watched;
@@ -88,8 +88,12 @@ impl TrackedNode {
         if is_news || is_contradicted {
             self.revision += 1;
         }
+        if is_news {
+            self.writes.stop_yielding();
+        }
         self.is_listed = true;
-        is_news
+        // A whole zone may go down at once, and its time-outs must not hold up its replacements.
+        is_news.then(|| if self.is_down(now) { Lane::Routine } else { Lane::News })
     }
 
     pub(super) fn is_down(&self, now: Now) -> bool {
@@ -156,8 +160,7 @@ impl TrackedNode {
             (Some(_), _) if is_blind => false,
             (Some(_), _) if self.is_down(now) => true,
             (Some(_), Some(Belief { outcome: Outcome::Silent, .. })) => true,
-            (Some(_), None) => dial.is_witnessed,
-            (Some(since), Some(_)) => dial.is_witnessed && now.mono - since >= LONGEST_RESTART,
+            (Some(since), _) => dial.is_witnessed && now.mono - since >= LONGEST_RESTART,
             // A kubelet that is stopping can break one handshake.
             (None, Some(_)) => finding.is_ready() || !is_first_failure,
             (None, None) => true,
@@ -225,13 +228,14 @@ impl TrackedNode {
     }
 }
 
-/// `check` calls a node `Ready` when another's certificate verifies at its address, and warns. A
-/// condition or an Event has no room for a warning, and `kubectl logs` would reach the wrong node.
+/// `check` puts a warning or a doubt beside a reason. A series or a condition has no room for that.
 pub(super) fn reported_reason(finding: &Finding) -> Reason {
-    if finding.is_ready() && finding.answered_by.is_some() {
-        Reason::WrongNode
-    } else {
-        finding.condition.reason
+    match finding.condition.reason {
+        // Another node's certificate verifies there, so `kubectl logs` would reach that node.
+        Reason::Ready if finding.answered_by.is_some() => Reason::WrongNode,
+        // The API server may trust another CA than the one that we guessed.
+        Reason::UntrustedIssuer if finding.is_doubtful => Reason::Undetermined,
+        reason => reason,
     }
 }
 

@@ -22,6 +22,10 @@ impl Requests {
         Some(&self.by_node.get(node)?.first()?.seen.request)
     }
 
+    pub(super) fn node_count(&self) -> usize {
+        self.by_node.len()
+    }
+
     /// Returns whether the node's newest request is now another one, or has come further.
     pub(super) fn apply(&mut self, seen: SeenRequest) -> bool {
         let kept = self.by_node.entry(seen.node.clone()).or_default();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::node::TrackedNode;
+use super::node::{TrackedNode, reported_reason};
 use super::{Action, Controller, Trouble};
 use crate::cli::check::Verification;
 use crate::clock::Now;
@@ -34,7 +34,7 @@ impl Controller {
             let own = finding.certificate.as_ref().filter(|_| finding.answered_by.is_none());
             Some(NodeView {
                 name: node.name.clone(),
-                reason: finding.condition.reason,
+                reason: reported_reason(finding),
                 validity: own.map(|it| (it.not_before(), it.not_after())),
                 is_down: node.is_down(now),
             })

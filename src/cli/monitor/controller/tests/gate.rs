@@ -47,6 +47,7 @@ fn the_taint_stays_until_the_node_itself_verifies() {
         let node = &world.nodes["n9"].watched;
         assert!(node.taints_to_keep.is_some(), "{case}");
         assert_eq!(node.condition, condition(status, reason), "{case}");
+        assert_eq!(world.reason(9), Some(reason), "{case}");
 
         // Nothing tells the monitor of the cure.
         world.set(9, world.good(9));
@@ -67,6 +68,64 @@ fn nodes_that_time_out_do_not_hold_up_one_that_joins() {
     world.set(251, Kubelet::Serves(issued));
     world.run(1);
     assert!(world.written().contains(&"n251 untainted"));
+}
+
+#[test]
+fn the_trouble_of_other_nodes_does_not_hold_up_one_that_joins() {
+    let cases: [(&str, Happening); 2] = [
+        ("a zone has just gone down", |world| {
+            for number in 2..=250 {
+                world.set(number, Kubelet::Silent);
+                world.mark_down(number);
+            }
+            world.run(1);
+        }),
+        ("a webhook refuses one Node", |world| {
+            world.refused_node = Some("n2");
+            world.edit(2, |it| it.taints_to_keep = Some(Vec::new()));
+            world.run(600);
+        }),
+    ];
+    for (case, happen) in cases {
+        for wait in (0..60).step_by(12) {
+            let mut world = World::new(1, 250).settled();
+            happen(&mut world);
+            world.run(wait);
+            world.join(251, world.good(251), true);
+            world.run(1);
+            assert!(world.written().contains(&"n251 untainted"), "{case}, {wait} s later");
+        }
+    }
+}
+
+#[test]
+fn a_monitor_that_starts_during_a_kubelets_restart_writes_nothing() {
+    let mut world = World::new(1, 3);
+    world.edit(1, |it| it.condition = condition(Answer::Yes, Reason::Ready));
+    world.set(1, Kubelet::Resets);
+    world.run(20);
+    world.set(1, world.good(1));
+    world.run(600);
+    assert!(!world.written().iter().any(|it| it.starts_with("n1 ")), "{:?}", world.written());
+}
+
+#[test]
+fn another_writers_yes_does_not_stand_for_ever() {
+    let cases: [(&str, Happening, u64); 2] =
+        [("the node goes down", |world| world.mark_down(1), 10), ("nothing happens", |_| {}, 3900)];
+    for (case, happen, seconds) in cases {
+        let mut world = World::new(1, 3).settled();
+        world.upgrade(1, Kubelet::Silent);
+        world.run(60);
+        world.edit(1, |it| it.condition = condition(Answer::Yes, Reason::Ready));
+        world.forget();
+        world.run(60);
+        assert_eq!(world.written(), [""; 0], "{case}");
+        happen(&mut world);
+        world.run(seconds);
+        let unknown = condition(Answer::Unknown, Reason::Unreachable);
+        assert_eq!(world.nodes["n1"].watched.condition, unknown, "{case}");
+    }
 }
 
 #[test]
@@ -153,7 +212,7 @@ fn two_replicas_do_not_undo_each_other() {
     for (case, happen, expected) in cases {
         let mut world = World::new(2, 3).settled();
         happen(&mut world);
-        world.run(4 * 3600);
+        world.run(3600);
         let mut patches = world.written();
         patches.retain(|what| !what.contains("event"));
         assert_eq!(patches, expected, "{case}");

@@ -10,7 +10,7 @@ use world::{INTERVAL, Kubelet, VERIFYING, World, address, name, seen_request};
 
 use super::{Collection, Event};
 use crate::Reason;
-use crate::cli::check::{Answer, RequestState, samples};
+use crate::cli::check::{Answer, RequestState, SeenRequest, samples};
 
 /// Something that happens to a world.
 type Happening = fn(&mut World);
@@ -151,6 +151,35 @@ fn the_reason_follows_the_newest_request() {
         happen(&mut world);
         world.run(1);
         assert_eq!(world.reason(9), Some(reason), "{step}");
+    }
+}
+
+#[test]
+fn requests_for_names_that_are_no_nodes_take_little_room() {
+    let mut world = World::new(1, 3).settled();
+    for number in 0..2000 {
+        let node = || format!("made-up-{number}");
+        world.tell(|| Event::Request(SeenRequest { node: node(), ..seen_request(0, &pending()) }));
+    }
+    world.join(9, Kubelet::HasNoCertificate, false);
+    world.request(9, &pending());
+    world.run(2);
+    assert!(world.monitors[0].controller.requests.node_count() < 300);
+    assert_eq!(world.reason(9), Some(Reason::AwaitingApproval));
+}
+
+#[test]
+fn a_certificate_from_a_ca_that_the_api_server_may_trust_is_not_called_a_fault() {
+    for (case, is_doubtful, expected) in [
+        ("the CA is known", false, Reason::UntrustedIssuer),
+        ("the CA is a guess", true, Reason::Undetermined),
+    ] {
+        let mut world = World::new(1, 1).settled();
+        let node = world.monitors[0].controller.nodes.get_mut("n1").unwrap();
+        let finding = node.finding.as_mut().unwrap();
+        finding.condition.reason = Reason::UntrustedIssuer;
+        finding.is_doubtful = is_doubtful;
+        assert_eq!(world.reason(1), Some(expected), "{case}");
     }
 }
 

@@ -26,6 +26,8 @@ pub struct World {
     pub settings: Result<Assumptions, String>,
     /// Writes whose description starts with this are refused.
     pub refused: Option<&'static str>,
+    /// Every write about this node is refused.
+    pub refused_node: Option<&'static str>,
     /// Each write that the API server took, as `NODE what`.
     pub writes: Vec<(Duration, String)>,
     pub attempts: usize,
@@ -84,6 +86,7 @@ impl World {
             nodes: BTreeMap::new(),
             settings: Ok(samples::assumptions(&[VERIFYING])),
             refused: None,
+            refused_node: None,
             writes: Vec::new(),
             attempts: 0,
             dials: Vec::new(),
@@ -275,7 +278,9 @@ impl World {
             Change::Taints(_) => "untainted".to_owned(),
             Change::Event { reason, .. } => format!("event {reason}"),
         };
-        if self.refused.is_some_and(|start| what.starts_with(start)) {
+        if self.refused.is_some_and(|start| what.starts_with(start))
+            || self.refused_node == Some(node)
+        {
             return Err(WriteError::Failed { cause: "forbidden".to_owned(), retry_after: None });
         }
         let machine = self.nodes.get(&**node);
