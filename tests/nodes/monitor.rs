@@ -92,7 +92,7 @@ mod extended {
         prometheus.await_alerts(&[successor]);
 
         cluster.stage("the dead node is deleted");
-        assert!(kubectl("describe node w3").contains("kubectl delete node"));
+        assert!(kubectl("describe node w3").contains("`kubectl delete node w2`"));
         kubectl("delete node w2");
         prometheus.await_alerts(&[]);
         assert_verified(&[CP, W1, SUCCESSOR]);

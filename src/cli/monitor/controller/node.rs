@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::dials::Lane;
 use super::gate::{WriteState, condition_for};
 use super::{Action, Dial, WatchedNode};
-use crate::Reason;
 use crate::cli::check::{Cure, Distribution, Finding, RequestState};
 use crate::clock::{self, Now};
+use crate::{Reason, text};
 
 pub(super) struct TrackedNode {
     pub(super) name: Arc<str>,
@@ -249,7 +249,9 @@ pub(super) fn explain(finding: &Finding, distribution: Distribution) -> String {
     // A node chooses its own addresses, and the names in its certificate.
     causes.truncate(causes.floor_char_boundary(LONGEST_CAUSE));
     let mut words = format!("{causes}. {}", finding.cure.text(distribution));
-    if finding.condition.reason == Reason::AwaitingApproval {
+    if let Some(down) = finding.down_node.as_deref().map(text::printable) {
+        words += &format!(" Only if {down} is gone, run `kubectl delete node {down}`.");
+    } else if finding.condition.reason == Reason::AwaitingApproval {
         words += &format!(" See what it asks for with `kubelet-certs check {}`.", finding.name);
     }
     words
