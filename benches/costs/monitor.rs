@@ -25,7 +25,7 @@ fn large_cluster() {
     file_requests(&plane, NODES);
     in_parallel(0..NODES, |index| issue(&plane, index, &kubelets.certify(&plane, index)));
     // While a request waits, the monitor asks the approver's policy about it in each interval.
-    plane.file_as("node-0", &request_object("renewal", "node-0", &["node-0", &ip(0)]));
+    plane.file_as("node-0", &request_object("node-0", "renewal", &["node-0", &ip(0)]));
 
     let start = Instant::now();
     let words = format!(
