@@ -105,6 +105,6 @@ pub enum ErrorKind {
     Crypto,
     /// The registry already has a metric by one of our names.
     AlreadyRegistered,
-    /// The manager's task has been dropped.
+    /// The manager's task has been dropped or shut down.
     Stopped,
 }

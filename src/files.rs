@@ -1,4 +1,4 @@
-//! Bounded reads of text files, as editors and shells really save them.
+//! Bounded reads of text files, as editors and shells really save them, and atomic writes.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -46,7 +46,36 @@ pub(crate) fn decode(bytes: &[u8]) -> Zeroizing<String> {
     })
 }
 
-fn unreadable(path: &Path, error: io::Error) -> Error {
+/// Gives `path` this content, whole or not at all, by way of `draft`. It gets the owner and the mode
+/// of `like`, and is otherwise private.
+#[cfg(feature = "kube")]
+pub(crate) fn replace(
+    path: &Path,
+    draft: &Path,
+    content: &[u8],
+    like: Option<&std::fs::Metadata>,
+) -> io::Result<()> {
+    use std::fs;
+    use std::io::Write;
+    use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+
+    let write = || {
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
+        file.write_all(content)?;
+        if let Some(like) = like {
+            fchown(&file, Some(like.uid()), Some(like.gid()))?;
+            file.set_permissions(like.permissions())?;
+        }
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(path.parent().unwrap_or(path))?.sync_all()
+    };
+    // A power cut can leave a draft, and so can a failure here. Mostly there is none to remove.
+    let _ = fs::remove_file(draft);
+    write().inspect_err(|_| drop(fs::remove_file(draft)))
+}
+
+pub(crate) fn unreadable(path: &Path, error: io::Error) -> Error {
     let (kind, cure) = match error.kind() {
         io::ErrorKind::NotFound => (ErrorKind::NotFound, "check the path"),
         io::ErrorKind::PermissionDenied => (ErrorKind::Io, "run as a user who may read it"),

@@ -1,19 +1,25 @@
-//! Gets a Kubernetes node's kubelet serving certificate, serves it through rustls, and renews it.
+//! Gets a Kubernetes node's kubelet certificates, hands them to rustls, and renews them.
 //!
-//! Clients dial a kubelet at an address from its Node's status, so the certificate has to name
-//! those addresses. A [`Manager`] follows them, withholds its request until there is an IP, asks a
-//! [`Signer`], checks and stores the answer, and renews it in time.
+//! Clients dial a kubelet at an address from its Node's status, so its serving certificate has to
+//! name those addresses. A [`Manager`] follows them, withholds its request until there is an IP,
+//! asks a [`Signer`], checks and stores the answer, and renews it in time. A second manager does the
+//! same for the client certificate, starting from a join token.
 //!
 //! ```no_run
 //! # #[cfg(feature = "kube")]
 //! # async fn run(provider: std::sync::Arc<rustls::crypto::CryptoProvider>)
 //! # -> Result<(), Box<dyn std::error::Error>> {
-//! use kubelet_certs::{Manager, Metrics};
+//! use kubelet_certs::{Bootstrap, Manager, Metrics};
 //!
-//! let (manager, task) = Manager::builder("node-a")
-//!     .cert_dir("/var/lib/kubelet/pki")
-//!     .metrics(&Metrics::global()?)
-//!     .build_for_cluster("/etc/kubernetes/kubelet.conf")?;
+//! let (metrics, kubeconfig) = (Metrics::global()?, "/etc/kubernetes/kubelet.conf");
+//! let node = || Manager::builder("node-a").cert_dir("/var/lib/kubelet/pki").metrics(&metrics);
+//!
+//! let bootstrap = Bootstrap::kubeconfig("/etc/kubernetes/bootstrap-kubelet.conf");
+//! let (client, task) = node().build_client_for_cluster(kubeconfig, Some(bootstrap))?;
+//! tokio::spawn(task);
+//! client.ready().await?;
+//!
+//! let (manager, task) = node().build_for_cluster(kubeconfig)?;
 //! tokio::spawn(task);
 //! let tls = rustls::ServerConfig::builder_with_provider(provider)
 //!     .with_safe_default_protocol_versions()?
@@ -24,8 +30,7 @@
 //! ```
 //!
 //! The library installs nothing process-wide. The host keeps its own `ServerConfig`, crypto
-//! provider, Prometheus registry and `tracing` subscriber. It does not handle the kubelet's client
-//! certificate, and it runs on Linux only.
+//! provider, Prometheus registry and `tracing` subscriber. It runs on Linux only.
 //!
 //! # Features
 //!
@@ -33,9 +38,10 @@
 //! | --- | --- | --- |
 //! | `ring` | yes | ring as the crypto back end |
 //! | `aws-lc-rs` | no | aws-lc-rs as the crypto back end, in place of ring if both are on |
-//! | `kube` | yes | `Builder::build_for_cluster`; the host picks k8s-openapi's version |
+//! | `kube` | yes | the managers that ask a cluster; the host picks k8s-openapi's version |
+//! | `kube-5` | through `cli` | `kube`, and the API that shows types of kube 5 and k8s-openapi 0.29 |
 //! | `cli` | yes | the `kubelet-certs` command, which picks k8s-openapi's version itself |
-//! | `testing` | no | the `testing` module: an in-memory signer and a settable clock |
+//! | `testing` | no | the `testing` module: an in-memory signer, a settable clock, and requests |
 
 #[cfg(not(any(feature = "ring", feature = "aws-lc-rs")))]
 compile_error!("kubelet-certs needs a crypto back end: turn on its `ring` or `aws-lc-rs` feature");
@@ -64,7 +70,9 @@ mod store;
 pub mod testing;
 mod text;
 
-pub use certificate::{Certificate, KeyType, Name, SigningRequest, Template};
+pub use certificate::{Certificate, KeyAndChain, KeyType, Name, SigningRequest, Template};
+#[cfg(feature = "kube")]
+pub use cluster::Bootstrap;
 pub use error::{Error, ErrorKind};
 pub use gates::FeatureGates;
 pub use manager::{Builder, Manager, Status, Task};

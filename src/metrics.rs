@@ -18,15 +18,21 @@ use crate::{Error, ErrorKind, Reason, clock};
 /// Counters add up over all the managers that there have been. Gauges describe those whose tasks
 /// are alive, and show the one that is worst off.
 #[derive(Clone)]
-pub struct Metrics(Arc<Shared>);
+pub struct Metrics {
+    registry: Registry,
+    /// One for each kind of certificate whose metrics are registered.
+    recorders: Arc<Mutex<Vec<Recorder>>>,
+}
 
 impl Metrics {
     /// Registers the metrics in `registry`. Call it once for a registry, and share the result.
+    ///
+    /// The two metrics of the client certificate follow when its first manager is built, so a host
+    /// that gets that certificate elsewhere may use their names itself.
     pub fn register(registry: &Registry) -> Result<Self, Error> {
-        let shared = Arc::new(Shared::new().map_err(already_registered)?);
-        let collector = Box::new(Scraper(shared.clone()));
-        registry.register(collector).map_err(already_registered)?;
-        Ok(Self(shared))
+        let metrics = Self { registry: registry.clone(), recorders: Arc::default() };
+        metrics.recorder(MetricNames::SERVING)?;
+        Ok(metrics)
     }
 
     /// The metrics in prometheus's default registry, which are registered by the first call.
@@ -35,6 +41,60 @@ impl Metrics {
         GLOBAL.get_or_init(|| Self::register(prometheus::default_registry())).clone()
     }
 
+    /// The metrics by these names, which are registered by the first call.
+    pub(crate) fn recorder(&self, names: &'static MetricNames) -> Result<Recorder, Error> {
+        let mut recorders = self.recorders.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(recorder) = recorders.iter().find(|recorder| recorder.0.names == names) {
+            return Ok(recorder.clone());
+        }
+        let recorder = Recorder(Arc::new(Shared::new(names).map_err(already_registered)?));
+        self.registry.register(Box::new(recorder.clone())).map_err(already_registered)?;
+        recorders.push(recorder.clone());
+        Ok(recorder)
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metrics").finish_non_exhaustive()
+    }
+}
+
+/// The kubelet's names for the metrics of one kind of certificate.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct MetricNames {
+    /// The word for it in their help.
+    kind: &'static str,
+    renew_errors: &'static str,
+    ttl: &'static str,
+    rotation_age: Option<&'static str>,
+    /// Whether it is the certificate that the `kubelet_certs_` metrics describe.
+    has_details: bool,
+}
+
+impl MetricNames {
+    pub(crate) const SERVING: &'static Self = &Self {
+        kind: "serving",
+        renew_errors: "kubelet_server_expiration_renew_errors",
+        ttl: "kubelet_certificate_manager_server_ttl_seconds",
+        rotation_age: Some("kubelet_certificate_manager_server_rotation_seconds"),
+        has_details: true,
+    };
+
+    pub(crate) const CLIENT: &'static Self = &Self {
+        kind: "client",
+        renew_errors: "kubelet_certificate_manager_client_expiration_renew_errors",
+        ttl: "kubelet_certificate_manager_client_ttl_seconds",
+        rotation_age: None,
+        has_details: false,
+    };
+}
+
+/// Where the managers of one kind of certificate report.
+#[derive(Clone)]
+pub(crate) struct Recorder(Arc<Shared>);
+
+impl Recorder {
     /// Includes a manager in the gauges, until `sample` gives `None`.
     pub(crate) fn report(&self, sample: impl Fn() -> Option<ManagerSample> + Send + 'static) {
         let mut managers = self.0.managers.lock().unwrap_or_else(PoisonError::into_inner);
@@ -43,22 +103,22 @@ impl Metrics {
     }
 
     pub(crate) fn count_request(&self) {
-        self.0.requests.inc();
+        if let Some(details) = &self.0.details {
+            details.requests.inc();
+        }
     }
 
     pub(crate) fn count_failure(&self, reason: Reason) {
         self.0.renew_errors.inc();
-        self.0.failures.with_label_values(&[reason.as_str()]).inc();
+        if let Some(details) = &self.0.details {
+            details.failures.with_label_values(&[reason.as_str()]).inc();
+        }
     }
 
     pub(crate) fn observe_rotation(&self, age: Duration) {
-        self.0.rotation_age.observe(age.as_secs_f64());
-    }
-}
-
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metrics").finish_non_exhaustive()
+        if let Some(rotation_age) = &self.0.rotation_age {
+            rotation_age.observe(age.as_secs_f64());
+        }
     }
 }
 
@@ -78,10 +138,62 @@ pub(crate) struct ManagerSample {
 type Sampler = Box<dyn Fn() -> Option<ManagerSample> + Send>;
 
 struct Shared {
+    names: &'static MetricNames,
     managers: Mutex<Vec<Sampler>>,
     renew_errors: IntCounter,
-    rotation_age: Histogram,
+    rotation_age: Option<Histogram>,
     ttl: Gauge,
+    details: Option<Details>,
+}
+
+impl Shared {
+    fn new(names: &'static MetricNames) -> prometheus::Result<Self> {
+        let kind = names.kind;
+        let histogram = |name| {
+            let help = format!("Age of each {kind} certificate when it was replaced.");
+            Histogram::with_opts(HistogramOpts::new(name, help).buckets(KUBELET_BUCKETS.to_vec()))
+        };
+        Ok(Self {
+            names,
+            managers: Mutex::default(),
+            renew_errors: IntCounter::new(
+                names.renew_errors,
+                format!("Failed attempts to get or store a {kind} certificate."),
+            )?,
+            rotation_age: names.rotation_age.map(histogram).transpose()?,
+            ttl: Gauge::new(
+                names.ttl,
+                format!(
+                    "Seconds until the {kind} certificate expires: negative after that, +Inf with \
+                     none."
+                ),
+            )?,
+            details: names.has_details.then(Details::new).transpose()?,
+        })
+    }
+
+    fn collectors(&self) -> Vec<&dyn Collector> {
+        let mut collectors = vec![&self.renew_errors as &dyn Collector, &self.ttl];
+        collectors.extend(self.rotation_age.iter().map(|it| it as &dyn Collector));
+        collectors.extend(self.details.iter().flat_map(Details::collectors));
+        collectors
+    }
+
+    fn set_gauges(&self, managers: &[ManagerSample]) {
+        let with_time_left = managers.iter().filter_map(|manager| {
+            let validity = manager.validity.as_ref()?;
+            Some((validity, seconds(validity.end) - seconds(manager.now)))
+        });
+        let soonest = with_time_left.min_by(|(_, a), (_, b)| a.total_cmp(b));
+        self.ttl.set(soonest.map_or(f64::INFINITY, |(_, time_left)| time_left.floor()));
+        if let Some(details) = &self.details {
+            details.set_gauges(managers, soonest.map(|(validity, _)| validity));
+        }
+    }
+}
+
+/// The metrics that the kubelet does not have.
+struct Details {
     state: GaugeVec,
     ready: Gauge,
     /// Vectors with no labels, so that they can be absent: zero would mean 1970.
@@ -95,27 +207,11 @@ struct Shared {
     build: IntGauge,
 }
 
-impl Shared {
+impl Details {
     fn new() -> prometheus::Result<Self> {
         let gauges =
             |name: &str, help: &str, labels: &[&str]| GaugeVec::new(Opts::new(name, help), labels);
-        let shared = Self {
-            managers: Mutex::default(),
-            renew_errors: IntCounter::new(
-                "kubelet_server_expiration_renew_errors",
-                "Failed attempts to get or store a serving certificate.",
-            )?,
-            rotation_age: Histogram::with_opts(
-                HistogramOpts::new(
-                    "kubelet_certificate_manager_server_rotation_seconds",
-                    "Age of each serving certificate when it was replaced.",
-                )
-                .buckets(KUBELET_BUCKETS.to_vec()),
-            )?,
-            ttl: Gauge::new(
-                "kubelet_certificate_manager_server_ttl_seconds",
-                "Seconds until the serving certificate expires: negative after that, +Inf with none.",
-            )?,
+        let details = Self {
             state: gauges("kubelet_certs_state", "Managers in each state.", &["reason"])?,
             ready: Gauge::new(
                 "kubelet_certs_ready",
@@ -156,16 +252,13 @@ impl Shared {
         };
         // A series that starts at zero shows its first increase.
         for reason in Reason::FAILURES {
-            shared.failures.with_label_values(&[reason.as_str()]);
+            details.failures.with_label_values(&[reason.as_str()]);
         }
-        Ok(shared)
+        Ok(details)
     }
 
-    fn collectors(&self) -> [&dyn Collector; 13] {
+    fn collectors(&self) -> [&dyn Collector; 10] {
         [
-            &self.renew_errors,
-            &self.rotation_age,
-            &self.ttl,
             &self.state,
             &self.ready,
             &self.not_before,
@@ -179,15 +272,10 @@ impl Shared {
         ]
     }
 
-    fn set_gauges(&self, managers: &[ManagerSample]) {
-        let with_time_left = managers.iter().filter_map(|manager| {
-            let validity = manager.validity.as_ref()?;
-            Some((validity, seconds(validity.end) - seconds(manager.now)))
-        });
-        let soonest = with_time_left.min_by(|(_, a), (_, b)| a.total_cmp(b));
-        self.ttl.set(soonest.map_or(f64::INFINITY, |(_, time_left)| time_left.floor()));
-        set_time(&self.not_before, soonest.map(|(validity, _)| validity.start));
-        set_time(&self.expiry, soonest.map(|(validity, _)| validity.end));
+    /// `soonest` is the validity of the certificate that has the least time left.
+    fn set_gauges(&self, managers: &[ManagerSample], soonest: Option<&Range<SystemTime>>) {
+        set_time(&self.not_before, soonest.map(|validity| validity.start));
+        set_time(&self.expiry, soonest.map(|validity| validity.end));
         set_time(&self.next_renewal, managers.iter().filter_map(|manager| manager.renew_at).min());
 
         for reason in Reason::ALL.iter().filter(|reason| !SEEN_ONLY_BY_CLIENTS.contains(reason)) {
@@ -203,9 +291,7 @@ impl Shared {
 }
 
 /// Works out the gauges at the moment of the scrape.
-struct Scraper(Arc<Shared>);
-
-impl Collector for Scraper {
+impl Collector for Recorder {
     fn desc(&self) -> Vec<&Desc> {
         self.0.collectors().into_iter().flat_map(Collector::desc).collect()
     }

@@ -1,4 +1,4 @@
-//! An in-memory signer and a settable clock, for a host's tests.
+//! For a host's tests: an in-memory signer, a settable clock, and what it takes to call a [`Signer`].
 //!
 //! ```
 //! use kubelet_certs::node::{AddressType, NodeAddress};
@@ -28,11 +28,71 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use crate::certificate::{KeyedRequest, Profile};
+use crate::rotation::Stage;
 use crate::signer::{Authority, Terms};
-use crate::{Answer, Certificate, Error, Progress, Signer, SignerError, SigningRequest};
+use crate::{
+    Answer, Certificate, Error, KeyType, Name, Progress, Reason, Signer, SignerError,
+    SigningRequest, node,
+};
+
+/// A request for a serving certificate with these names, as a manager makes it. Its key is dropped.
+pub fn serving_request(node_name: &str, names: &[Name]) -> Result<SigningRequest, Error> {
+    request(Profile::SERVING, node_name, names)
+}
+
+/// A request for a client certificate, as a manager makes it. Its key is dropped.
+pub fn client_request(node_name: &str) -> Result<SigningRequest, Error> {
+    request(Profile::CLIENT, node_name, &[])
+}
+
+fn request(profile: &'static Profile, node: &str, names: &[Name]) -> Result<SigningRequest, Error> {
+    let keyed =
+        KeyedRequest::generate(profile, &node::node_name(node)?, names, KeyType::default(), None);
+    Ok(keyed?.request)
+}
+
+/// A [`Progress`] to call a [`Signer`] with, and what the signer reports through it.
+///
+/// ```
+/// use kubelet_certs::testing::{self, Clock, MemorySigner};
+/// use kubelet_certs::{Answer, Reason, Signer};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), kubelet_certs::Error> {
+/// let signer = MemorySigner::manual(&Clock::new())?;
+/// let request = testing::client_request("node-a")?;
+/// let (progress, mut reports) = testing::progress();
+/// let (answer, ()) = tokio::join!(signer.submit(&request, &progress), async {
+///     assert_eq!(reports.recv().await, Some(Reason::AwaitingApproval));
+///     signer.answer(&request, Answer::Gone);
+/// });
+/// assert_eq!(answer, Ok(Answer::Gone));
+/// # Ok(())
+/// # }
+/// ```
+pub fn progress() -> (Progress, Reports) {
+    let (progress, stages) = Progress::channel();
+    (progress, Reports(stages))
+}
+
+/// What a signer has reported through a [`Progress`], oldest first.
+#[derive(Debug)]
+pub struct Reports(mpsc::UnboundedReceiver<Stage>);
+
+impl Reports {
+    /// Waits for the next report, which is [`Reason::AwaitingApproval`] or
+    /// [`Reason::AwaitingSignature`]. It gives `None` once the `Progress` is dropped.
+    pub async fn recv(&mut self) -> Option<Reason> {
+        Some(match self.0.recv().await? {
+            Stage::AwaitingApproval => Reason::AwaitingApproval,
+            Stage::AwaitingSignature => Reason::AwaitingSignature,
+        })
+    }
+}
 
 /// A wall clock that runs with tokio's, so that pausing tokio pauses it, and that can be stepped.
 /// Clones share it.

@@ -54,6 +54,11 @@ pub(crate) fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(crate::clock::clamp(time)).to_string()
 }
 
+/// A time as the kubelet puts it in a file's name: `YYYY-MM-DD-HH-MM-SS`.
+pub(crate) fn time_in_file_name(at: SystemTime) -> String {
+    time(at).replace(['T', ':'], "-").replace('Z', "")
+}
+
 /// The two largest units, as kubectl shows an age: `45s`, `3m20s`, `5h2m`, `364d`.
 #[cfg(any(test, feature = "kube"))]
 pub(crate) fn span(duration: std::time::Duration) -> String {

@@ -129,8 +129,13 @@ impl Certificate {
         self.0.subject.common_name()
     }
 
+    /// `NAME`, if the subject is `O=system:nodes, CN=system:node:NAME`.
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        self.0.subject.node_name()
+    }
+
     pub(crate) fn belongs_to(&self, node_name: &str) -> bool {
-        self.0.subject.node_name() == Some(node_name)
+        self.node_name() == Some(node_name)
     }
 
     /// Whether its extended key usages include the profile's. Go ignores a leaf's plain key usage.

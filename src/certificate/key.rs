@@ -83,6 +83,10 @@ impl Key {
         }
     }
 
+    pub(super) fn der(&self) -> &PrivateKeyDer<'static> {
+        &self.0
+    }
+
     pub(crate) fn to_pem(&self) -> Zeroizing<String> {
         let label = match &*self.0 {
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",

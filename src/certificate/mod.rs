@@ -29,7 +29,8 @@ pub use key::KeyType;
 pub(crate) use key::unsupported_algorithm;
 pub use name::Name;
 pub(crate) use name::{is_well_formed, uncovered};
-pub(crate) use pair::Pair;
+pub use pair::KeyAndChain;
+pub(crate) use pair::{Pair, PairSlot};
 pub(crate) use profile::Profile;
 pub(crate) use records::{
     FolderContents, PendingRequest, Records, Refusal, SavedState, SeparateSigner,

@@ -15,6 +15,7 @@ use crate::{Error, crypto, files, node, text};
 /// What a [`Signer`](crate::Signer) is asked to sign. It holds no private key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SigningRequest {
+    profile: &'static Profile,
     name: String,
     node_name: String,
     der: Vec<u8>,
@@ -24,8 +25,14 @@ pub struct SigningRequest {
 }
 
 impl SigningRequest {
-    /// The `spec.signerName` for certificates.k8s.io.
+    /// The [`signer_name`](Self::signer_name) of a request for a serving certificate.
     pub const SIGNER_NAME: &'static str = Profile::SERVING.signer_name;
+
+    /// The `spec.signerName` for certificates.k8s.io. It tells a request for a serving certificate
+    /// from one for a client certificate.
+    pub fn signer_name(&self) -> &str {
+        self.profile.signer_name
+    }
 
     /// The name to file the request under. It follows from the key, so it is the same after a
     /// restart and differs for every new request.
@@ -48,14 +55,14 @@ impl SigningRequest {
         pem::encode(pem::REQUEST, &self.der)
     }
 
-    /// The names that are asked for.
+    /// The names that are asked for. A client certificate has none.
     pub fn names(&self) -> &[Name] {
         &self.names
     }
 
     /// The `spec.usages` for certificates.k8s.io.
     pub fn usages(&self) -> &[&str] {
-        Profile::SERVING.usages
+        self.profile.usages
     }
 
     /// The lifetime that is asked for. With `None` the signer decides.
@@ -63,12 +70,20 @@ impl SigningRequest {
         self.lifetime
     }
 
+    pub(crate) fn profile(&self) -> &'static Profile {
+        self.profile
+    }
+
     /// The DER SubjectPublicKeyInfo.
     pub(crate) fn public_key(&self) -> &[u8] {
         &self.public_key
     }
 
-    fn from_der(der: Vec<u8>, lifetime: Option<Duration>) -> Result<Self, Error> {
+    fn from_der(
+        profile: &'static Profile,
+        der: Vec<u8>,
+        lifetime: Option<Duration>,
+    ) -> Result<Self, Error> {
         let damaged = || Error::invalid("the request is damaged, or is not a node's");
         let (_, parsed) = X509CertificationRequest::from_der(&der).map_err(|_| damaged())?;
         parsed.verify_signature().map_err(|_| damaged())?;
@@ -82,8 +97,8 @@ impl SigningRequest {
         }
         let public_key = info.subject_pki.raw.to_vec();
         let digest = text::hex(&crypto::sha256(&public_key)[..12]);
-        let name = format!("{}-{digest}", Profile::SERVING.request_prefix);
-        Ok(Self { name, node_name, der, names: names.into(), public_key, lifetime })
+        let name = format!("{}-{digest}", profile.request_prefix);
+        Ok(Self { profile, name, node_name, der, names: names.into(), public_key, lifetime })
     }
 }
 
@@ -95,7 +110,8 @@ pub(crate) struct KeyedRequest {
 }
 
 impl KeyedRequest {
-    pub(crate) fn new(
+    pub(crate) fn generate(
+        profile: &'static Profile,
         node_name: &str,
         names: &[Name],
         key_type: KeyType,
@@ -104,15 +120,19 @@ impl KeyedRequest {
         let key = Key::generate(key_type)?;
         let request = request_params(node_name, names)?.serialize_request(&*key.for_rcgen()?);
         let der = request.map_err(Error::crypto)?.der().to_vec();
-        let request = SigningRequest::from_der(der, lifetime)?;
+        let request = SigningRequest::from_der(profile, der, lifetime)?;
         Ok(Self { request, key })
     }
 
-    pub(crate) fn from_pem(text: &str, provider: &CryptoProvider) -> Result<Self, Error> {
+    pub(crate) fn from_pem(
+        profile: &'static Profile,
+        text: &str,
+        provider: &CryptoProvider,
+    ) -> Result<Self, Error> {
         let mut blocks = Blocks::parse(text)?;
         let der = blocks.requests.pop().ok_or_else(|| Error::invalid("there is no request"))?;
         // A restored request is followed and never filed again, so its lifetime is not needed.
-        let (request, key) = (SigningRequest::from_der(der, None)?, blocks.take_key()?);
+        let (request, key) = (SigningRequest::from_der(profile, der, None)?, blocks.take_key()?);
         key.for_rustls(request.public_key(), provider)?;
         Ok(Self { request, key })
     }
@@ -128,8 +148,15 @@ impl KeyedRequest {
 
     /// A request with no signature, for the simulation. `serial` stands for its public key.
     #[cfg(test)]
-    pub(crate) fn unsigned(serial: u64, node_name: &str, names: Arc<[Name]>, key: Key) -> Self {
+    pub(crate) fn unsigned(
+        profile: &'static Profile,
+        serial: u64,
+        node_name: &str,
+        names: Arc<[Name]>,
+        key: Key,
+    ) -> Self {
         let request = SigningRequest {
+            profile,
             name: serial.to_string(),
             node_name: node_name.to_owned(),
             der: Vec::new(),

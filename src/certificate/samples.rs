@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use super::{KeyedRequest, Pair};
+use super::{KeyedRequest, Pair, Profile};
 use crate::signer::{Authority, Terms};
-use crate::{KeyType, Name, crypto};
+use crate::{Error, KeyType, Name, crypto};
 
 pub(crate) static CA: LazyLock<Authority> =
     LazyLock::new(|| Authority::generate("sample CA").unwrap());
@@ -23,8 +23,24 @@ pub(crate) fn name(text: &str) -> Name {
     }
 }
 
+impl KeyedRequest {
+    /// For a serving certificate.
+    pub(crate) fn new(
+        node_name: &str,
+        names: &[Name],
+        key_type: KeyType,
+        lifetime: Option<Duration>,
+    ) -> Result<Self, Error> {
+        Self::generate(Profile::SERVING, node_name, names, key_type, lifetime)
+    }
+}
+
 pub(crate) fn request(names: &[Name]) -> KeyedRequest {
     KeyedRequest::new("node-a", names, KeyType::default(), None).unwrap()
+}
+
+pub(crate) fn request_as(profile: &'static Profile, names: &[Name]) -> KeyedRequest {
+    KeyedRequest::generate(profile, "node-a", names, KeyType::default(), None).unwrap()
 }
 
 pub(crate) fn grant(asked: &KeyedRequest, not_before: SystemTime, lifetime: Duration) -> Pair {

@@ -11,6 +11,7 @@ use crate::cluster::Source;
 use crate::{Error, FeatureGates};
 
 pub(super) const CERT_DIR: &str = "/var/lib/kubelet/pki";
+pub(super) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 
 #[derive(Args)]
 pub(super) struct GateFlags {

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
+use super::connector::Http;
 use super::credentials::{Credentials, Reading, Version, public_keys};
 use super::{ApiError, Source, exec, transport};
 use crate::certificate::unsupported_algorithm;
@@ -37,6 +38,11 @@ struct Shared {
 pub(crate) struct Connection {
     pub(crate) credentials: Credentials,
     client: kube::Client,
+    /// What errors call the server.
+    server: String,
+    /// For a host's own calls. It is made at the first of them, unless it is the host's.
+    #[cfg(feature = "kube-5")]
+    for_host: tokio::sync::OnceCell<kube::Client>,
     provider: Arc<CryptoProvider>,
     retries: u32,
     /// When the credentials from an exec plugin expire.
@@ -60,7 +66,8 @@ impl Api {
     /// The connection to use now. The credentials are read again after a failure or their expiry.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, ApiError> {
         let mut slot = self.0.connection.lock().await;
-        if let Some(connection) = slot.as_ref().filter(|it| it.is_usable()) {
+        let is_current = |it: &Connection| !self.0.source.has_moved_on_from(&it.credentials);
+        if let Some(connection) = slot.as_ref().filter(|it| it.is_usable() && is_current(it)) {
             return Ok(connection.clone());
         }
         *slot = None;
@@ -69,12 +76,22 @@ impl Api {
         let provider = self.0.provider.clone();
         let expires = exec::authenticate(&mut credentials, &provider).await?;
         let (retries, valid_version) = (self.0.retries, self.0.valid_version.subscribe());
+        let host_client = self.0.source.host_client();
         let connect = move || {
-            let client = transport::client(&credentials, &provider)?;
+            let (client, server) = match host_client.clone() {
+                Some(client) => (client, "the API server".to_owned()),
+                None => (
+                    transport::client(&credentials, &provider, Http::Any)?,
+                    credentials.server.to_string().trim_end_matches('/').to_owned(),
+                ),
+            };
             let is_suspect = AtomicBool::new(false);
             Ok::<_, Error>(Connection {
                 credentials,
                 client,
+                server,
+                #[cfg(feature = "kube-5")]
+                for_host: tokio::sync::OnceCell::new_with(host_client),
                 provider,
                 retries,
                 expires,
@@ -108,6 +125,11 @@ impl Api {
             std::mem::replace(valid, latest) != *valid
         });
         reading
+    }
+
+    /// Whether [`reread`](Self::reread) says anything of the cluster.
+    pub(crate) fn has_kubeconfig(&self) -> bool {
+        self.0.source.host_client().is_none()
     }
 
     /// Sends a request and parses its reply.
@@ -156,6 +178,25 @@ impl Connection {
         }
     }
 
+    /// Sends a host's request, and returns whatever comes of it.
+    #[cfg(feature = "kube-5")]
+    pub(super) async fn forward(
+        self: Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, tower::BoxError> {
+        let connect = || {
+            let this = self.clone();
+            files::off_runtime(move || {
+                transport::client(&this.credentials, &this.provider, Http::One)
+            })
+        };
+        let response = self.for_host.get_or_try_init(connect).await?.send(request).await?;
+        if response.status() == hyper::StatusCode::UNAUTHORIZED {
+            self.is_suspect.store(true, Ordering::Relaxed);
+        }
+        Ok(response)
+    }
+
     /// The time limit is on silence, so a slow link still gets there.
     pub(super) async fn next_chunk(
         &self,
@@ -191,9 +232,7 @@ impl Connection {
         let unreachable = |cause: String| {
             // Idle connections to a server that has gone silent would each cost another time-out.
             self.is_suspect.store(true, Ordering::Relaxed);
-            let server = self.credentials.server.to_string();
-            let server = server.trim_end_matches('/');
-            Error::new(ErrorKind::Io, format!("cannot reach {server}: {cause}"))
+            Error::new(ErrorKind::Io, format!("cannot reach {}: {cause}", self.server))
         };
         let error = match timeout(limit, step).await {
             Ok(Ok(done)) => return Ok(done),

@@ -29,17 +29,36 @@ pub(super) struct Tls {
     pub(super) server_name: Option<ServerName<'static>>,
 }
 
-pub(super) fn connector(server: &Uri, tls: &Tls, proxy: Option<&Proxy>) -> Connector {
+/// The versions of HTTP to offer.
+#[derive(Clone, Copy)]
+pub(super) enum Http {
+    Any,
+    /// hyper opens no second HTTP/2 connection when the first has all the streams that the API
+    /// server allows. A kubelet, with a watch for each Secret of each pod, would then hang.
+    #[cfg_attr(not(feature = "kube-5"), expect(dead_code, reason = "it is for a host's calls"))]
+    One,
+}
+
+pub(super) fn connector(server: &Uri, tls: &Tls, proxy: Option<&Proxy>, http: Http) -> Connector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     // The limit is shared among a name's addresses, so one that is silent does not use it all.
     tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+    if let Http::One = http {
+        // HTTP/1.1 has no pings, so without these a watch would never notice a dead server.
+        tcp.set_keepalive(Some(Duration::from_secs(30)));
+        tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
+        tcp.set_keepalive_retries(Some(3));
+    }
     let route = match proxy {
         None => boxed(tcp, false),
         Some(proxy) => through(proxy, tcp, server, tls),
     };
-    let secured = tls.builder().enable_http1().enable_http2().wrap_connector(route);
+    let secured = match http {
+        Http::Any => tls.builder().enable_http1().enable_http2().wrap_connector(route),
+        Http::One => tls.builder().enable_http1().wrap_connector(route),
+    };
     boxed(secured, false)
 }
 

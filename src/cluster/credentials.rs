@@ -1,6 +1,7 @@
 //! Turns a kubeconfig, and the files that it names, into what a connection needs.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use base64::Engine;
 use hyper::Uri;
@@ -11,7 +12,7 @@ use secrecy::ExposeSecret;
 use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
-use super::kubeconfig;
+use super::{Identity, NodeKubeconfig, kubeconfig};
 use crate::certificate::pem::Blocks;
 use crate::certificate::{ClusterId, Pair, Trust};
 use crate::{Certificate, Error, ErrorKind, crypto, files, text};
@@ -24,6 +25,11 @@ pub(crate) enum Source {
     /// The pod's ServiceAccount.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "a kubelet is not a pod"))]
     InCluster,
+    /// The cluster of a node whose client certificate is ours to get, and who to be in it.
+    Node(Arc<NodeKubeconfig>, Identity),
+    /// Nowhere that we can see: the host's client has them.
+    #[cfg(feature = "kube-5")]
+    Host(super::HostClient),
 }
 
 /// What a source said at one moment. It can name its cluster while the user's files are missing,
@@ -79,28 +85,75 @@ impl Source {
     /// An error of the kind `NotFound`, here or in the credentials, is worth waiting out.
     pub(crate) fn read(&self, provider: &CryptoProvider) -> Result<Reading, Error> {
         let mut reader = Reader::default();
-        let (cluster, user) = match self {
-            Self::InCluster => kubeconfig::in_cluster()?,
-            Self::Files(paths, context) => {
-                let merged = kubeconfig::merge(paths, &mut reader)?;
-                kubeconfig::select(merged, context.as_deref())
-                    .map_err(|error| self.locate(error))?
-            }
-        };
+        let (cluster, user) = self.select(&mut reader)?;
         let trust = reader.trust(&cluster, provider).map_err(|error| self.locate(error))?;
         let credentials = reader.credentials(cluster, user, trust.clone(), provider);
+        let credentials = credentials.and_then(|credentials| self.add_held_pair(credentials));
         let credentials = credentials.map_err(|error| self.locate(error));
         Ok(Reading { cluster_id: cluster_id(trust.as_ref()), trust, credentials })
+    }
+
+    /// Fails unless the server and its CA can be read, whatever the state of the user's files.
+    pub(crate) fn check_cluster(&self, provider: &CryptoProvider) -> Result<(), Error> {
+        let mut reader = Reader::default();
+        let (cluster, _) = self.select(&mut reader)?;
+        reader.trust(&cluster, provider).and(server(&cluster)).map(drop)
+    }
+
+    /// The cluster and the user, with the files that they name not read yet.
+    pub(super) fn select(&self, reader: &mut Reader) -> Result<(Cluster, AuthInfo), Error> {
+        match self {
+            Self::InCluster => kubeconfig::in_cluster(),
+            Self::Files(paths, context) => {
+                let merged = kubeconfig::merge(paths, reader)?;
+                kubeconfig::select(merged, context.as_deref()).map_err(|error| self.locate(error))
+            }
+            Self::Node(kubeconfig, identity) => kubeconfig.select(identity, reader),
+            // The name is never dialled or shown.
+            #[cfg(feature = "kube-5")]
+            Self::Host(_) => {
+                let cluster = Cluster { server: Some("host.invalid".into()), ..Cluster::default() };
+                Ok((cluster, AuthInfo::default()))
+            }
+        }
+    }
+
+    /// The client that calls go through, if it is not ours to make.
+    pub(super) fn host_client(&self) -> Option<kube::Client> {
+        match self {
+            #[cfg(feature = "kube-5")]
+            Self::Host(client) => Some(client.0.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether a pair in memory has been rotated since `credentials` were read. It does no I/O.
+    pub(super) fn has_moved_on_from(&self, credentials: &Credentials) -> bool {
+        let Self::Node(_, Identity::Pair(slot)) = self else {
+            return false;
+        };
+        let used = credentials.client_pair.as_ref().map(|pair| &pair.certificate);
+        slot.get().as_ref().map(|pair| &pair.certificate) != used
+    }
+
+    fn add_held_pair(&self, mut credentials: Credentials) -> Result<Credentials, Error> {
+        if let Self::Node(_, Identity::Pair(slot)) = self {
+            let none = "there is no client certificate yet; wait until its manager is ready";
+            let pair = slot.get().ok_or_else(|| Error::new(ErrorKind::NotFound, none))?;
+            credentials.version.file_digests.push(pair.certificate.fingerprint());
+            credentials.client_pair = Some(Arc::unwrap_or_clone(pair));
+        }
+        Ok(credentials)
     }
 
     /// Says which kubeconfig an error is about.
     fn locate(&self, error: Error) -> Error {
         match self {
-            Self::InCluster => error,
             Self::Files(paths, _) => {
                 let paths = text::list(paths.iter().map(|path| path.display()));
                 error.about(format_args!("kubeconfig {paths}"))
             }
+            _ => error,
         }
     }
 }
@@ -109,10 +162,15 @@ impl Source {
 #[derive(Default)]
 pub(super) struct Reader {
     digests: Vec<[u8; 32]>,
+    last: Option<(PathBuf, Zeroizing<String>)>,
 }
 
 impl Reader {
     pub(super) fn read(&mut self, path: &Path) -> Result<Zeroizing<String>, Error> {
+        // One link gives the certificate and the key, and may move on between two reads.
+        if let Some((_, text)) = self.last.as_ref().filter(|(last, _)| last == path) {
+            return Ok(text.clone());
+        }
         let text = files::read(path)?;
         // Its writer has not filled it yet, or a power loss has emptied it.
         if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
@@ -122,10 +180,11 @@ impl Reader {
             ));
         }
         self.digests.push(crypto::sha256(text.as_bytes()));
+        self.last = Some((path.to_owned(), text.clone()));
         Ok(text)
     }
 
-    fn trust(
+    pub(super) fn trust(
         &mut self,
         cluster: &Cluster,
         provider: &CryptoProvider,
@@ -184,7 +243,7 @@ impl Reader {
         Ok(token.filter(|token| !token.trim().is_empty()))
     }
 
-    fn client_pair(
+    pub(super) fn client_pair(
         &mut self,
         user: &AuthInfo,
         provider: &CryptoProvider,
@@ -224,7 +283,7 @@ impl Reader {
     }
 }
 
-fn cluster_id(trust: Option<&Trust>) -> ClusterId {
+pub(super) fn cluster_id(trust: Option<&Trust>) -> ClusterId {
     let keys = trust.into_iter().flat_map(public_keys);
     ClusterId(keys.map(|key| text::hex(&crypto::sha256(key))).collect())
 }

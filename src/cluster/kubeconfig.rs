@@ -109,7 +109,7 @@ fn read(path: &Path, reader: &mut Reader) -> Result<Kubeconfig, Error> {
 }
 
 /// The parser's own message quotes the text, which may hold a key, so only its position is kept.
-fn malformed(path: &Path, error: &KubeconfigError) -> Error {
+pub(super) fn malformed(path: &Path, error: &KubeconfigError) -> Error {
     let position = match error {
         KubeconfigError::Parse(error) => error.location(),
         _ => None,

@@ -1,12 +1,15 @@
 //! All that speaks to the Kubernetes API.
 
 mod api;
+mod client;
 mod connector;
 mod credentials;
 mod decode;
 mod error;
 mod events;
 mod exec;
+#[cfg(feature = "kube-5")]
+mod host_client;
 mod kubeconfig;
 pub(crate) mod objects;
 mod own_node;
@@ -17,9 +20,13 @@ mod verifier;
 mod watch;
 
 pub(crate) use api::Api;
+pub use client::Bootstrap;
+pub(crate) use client::{ClientSigner, Identity, NodeKubeconfig};
 pub(crate) use credentials::Source;
 pub(crate) use error::ApiError;
 pub(crate) use events::ClusterEvent;
+#[cfg(feature = "kube-5")]
+pub(crate) use host_client::HostClient;
 #[cfg(feature = "cli")]
 pub(crate) use objects::path_segment;
 pub(crate) use own_node::OwnNode;

@@ -166,6 +166,6 @@ impl Versioned for Node {
 impl Node {
     fn is_uninitialized(&self) -> bool {
         let mut keys = self.spec.taints.iter().map(|taint| &taint.key);
-        keys.any(|key| key == "node.cloudprovider.kubernetes.io/uninitialized")
+        keys.any(|key| key == node::CLOUD_TAINT)
     }
 }

@@ -18,6 +18,24 @@ impl Signer for CsrSigner {
         request: &SigningRequest,
         progress: &Progress,
     ) -> Result<Answer, SignerError> {
+        Ok(self.file(request, progress).await?)
+    }
+
+    async fn resume(
+        &self,
+        request: &SigningRequest,
+        progress: &Progress,
+    ) -> Result<Answer, SignerError> {
+        Ok(self.follow(request, None, progress).await?)
+    }
+}
+
+impl CsrSigner {
+    pub(super) async fn file(
+        &self,
+        request: &SigningRequest,
+        progress: &Progress,
+    ) -> Result<Answer, ApiError> {
         let create =
             kube::core::Request::new(REQUESTS).create(&PostParams::default(), manifest(request));
         match self.0.call::<Request>(create).await {
@@ -27,34 +45,24 @@ impl Signer for CsrSigner {
                 self.follow(request, Some((filed, version)), progress).await
             }
             // An earlier attempt got through, and its reply was lost.
-            Err(error) if error.code() == Some(409) => self.resume(request, progress).await,
+            Err(error) if error.code() == Some(409) => self.follow(request, None, progress).await,
             Err(error) if error.is_about_the_request() => Ok(Answer::Failed(error.to_string())),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(error),
         }
     }
 
-    async fn resume(
-        &self,
-        request: &SigningRequest,
-        progress: &Progress,
-    ) -> Result<Answer, SignerError> {
-        self.follow(request, None, progress).await
-    }
-}
-
-impl CsrSigner {
     /// Watches from `known`, an object and the version at which it was so, or else from a list.
-    async fn follow(
+    pub(super) async fn follow(
         &self,
         request: &SigningRequest,
         mut known: Option<(Request, String)>,
         progress: &Progress,
-    ) -> Result<Answer, SignerError> {
+    ) -> Result<Answer, ApiError> {
         let selection = Selection::<Request>::new(REQUESTS).named(request.name());
         loop {
             match self.watch(&selection, request, known.take(), progress).await {
                 Err(error) if error.is_expired_watch() => tokio::time::sleep(RELIST_PAUSE).await,
-                ended => return Ok(ended?),
+                ended => return ended,
             }
         }
     }
@@ -104,7 +112,7 @@ impl Versioned for Request {
 
 fn answer(object: &Request, request: &SigningRequest) -> Option<Answer> {
     let is_ours = object.spec.request.0 == request.to_pem().as_bytes()
-        && object.spec.signer_name == SigningRequest::SIGNER_NAME;
+        && object.spec.signer_name == request.signer_name();
     if !is_ours {
         return Some(Answer::Gone);
     }
@@ -128,7 +136,7 @@ fn manifest(request: &SigningRequest) -> Vec<u8> {
         metadata: ObjectMeta { name: Some(request.name().to_owned()), ..ObjectMeta::default() },
         spec: CertificateSigningRequestSpec {
             request: ByteString(request.to_pem().into()),
-            signer_name: SigningRequest::SIGNER_NAME.to_owned(),
+            signer_name: request.signer_name().to_owned(),
             usages: Some(request.usages().iter().map(|usage| usage.to_string()).collect()),
             expiration_seconds: request.lifetime().and_then(|it| it.as_secs().try_into().ok()),
             ..CertificateSigningRequestSpec::default()

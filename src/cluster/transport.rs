@@ -17,7 +17,7 @@ use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use zeroize::Zeroizing;
 
-use super::connector::{self, Tls};
+use super::connector::{self, Http, Tls};
 use super::credentials::Credentials;
 use super::proxy;
 use super::verifier::ServerVerifier;
@@ -27,6 +27,7 @@ use crate::Error;
 pub(super) fn client(
     credentials: &Credentials,
     provider: &Arc<CryptoProvider>,
+    versions: Http,
 ) -> Result<kube::Client, Error> {
     let server = &credentials.server;
     let proxy_url = credentials.cluster.proxy_url.as_deref();
@@ -50,6 +51,7 @@ pub(super) fn client(
             server,
             &tls(credentials, provider)?,
             proxy.as_ref(),
+            versions,
         ));
     let service = tower::ServiceBuilder::new()
         .layer(BaseUriLayer::new(server.clone()))

@@ -6,37 +6,39 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::crypto::CryptoProvider;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::executor::{Executor, MakePlaceholder};
-use super::files::{Files, SharedFolder, SignerCa};
+use super::executor::{Executor, MakePlaceholder, TryAnswer};
+use super::files::{Files, SharedFolder, SignerCa, WriteKubeconfig};
+use super::resolver::Resolver;
 use super::standalone::Standalone;
 use super::{Manager, Status, Task};
-use crate::certificate::{Pair, Profile, Trust};
-use crate::clock::Clock;
+use crate::certificate::{Pair, PairSlot, Profile, Trust};
+use crate::clock::{Clock, WAKE_UP};
 use crate::condition::ConditionLog;
-use crate::node::{self, NodeAddress};
+use crate::metrics::Recorder;
+use crate::node::{self, NodeAddress, ObservedNode};
 use crate::rotation::{Kubeconfig, NodeReport, NodeState, Pacing, Rotation, Settings};
-use crate::store::{Access, Folder};
+use crate::store::{Access, Folder, FolderOptions};
 use crate::{Error, FeatureGates, KeyType, Metrics, Signer, crypto};
 
-/// Sets up a [`Manager`].
+/// Sets up a [`Manager`]. The methods with `client` after `build` make one for the client
+/// certificate, and the others for the serving certificate.
 ///
 /// Each `build` method reads the folder before it returns, so a stored certificate is served from
-/// the first moment. It fails if a setting is not valid, if another manager has the folder, or if
-/// the folder holds no certificate and cannot be written.
+/// the first moment. It fails if a setting is not valid, if another manager of that certificate has
+/// the folder, or if the folder holds no certificate and cannot be written.
 #[must_use]
 pub struct Builder {
     pub(super) node_name: Option<String>,
-    cert_dir: Option<PathBuf>,
+    pub(super) cert_dir: Option<PathBuf>,
     signer_ca: Option<PathBuf>,
     gates: FeatureGates,
     key_type: KeyType,
     pub(super) lifetime: Option<Duration>,
     metrics: Option<Metrics>,
     pub(super) provider: Arc<CryptoProvider>,
-    clock: Clock,
-    #[cfg(feature = "kube")]
+    pub(super) clock: Clock,
     pub(super) wait_for_cloud_provider: bool,
     pub(crate) sidecar: SidecarOptions,
 }
@@ -44,8 +46,7 @@ pub struct Builder {
 /// The settings for running beside a kubelet, which a host that is one has no use for.
 #[derive(Default)]
 pub(crate) struct SidecarOptions {
-    /// Who may read the separate key file, if separate files are wanted.
-    pub(crate) split_files: Option<Access>,
+    pub(crate) folder: FolderOptions,
     pub(crate) make_placeholder: Option<MakePlaceholder>,
     /// A stock kubelet that has stored a pair in the folder may still be renewing it.
     pub(crate) is_beside_kubelet: bool,
@@ -54,10 +55,18 @@ pub(crate) struct SidecarOptions {
 /// A manager whose settings are checked and whose folder is locked, and which has no signer yet.
 pub(super) struct Opened {
     pub(super) builder: Builder,
+    profile: &'static Profile,
+    metrics: Option<Recorder>,
     folder: Option<Folder>,
     stored: Option<Pair>,
     signer_ca: Option<SignerCa>,
     pub(super) read_kubeconfig: Option<Box<dyn Fn() -> Kubeconfig + Send + Sync>>,
+    pub(super) write_kubeconfig: Option<WriteKubeconfig>,
+    pub(super) try_answer: Option<TryAnswer>,
+    /// Where the manager will keep its pair.
+    pub(super) current: PairSlot,
+    #[cfg(feature = "kube")]
+    pub(super) api: Option<crate::cluster::Api>,
 }
 
 /// A manager, with the folder that a sidecar shares with it.
@@ -81,7 +90,6 @@ impl Builder {
             metrics: None,
             provider: crypto::provider(),
             clock: Clock::system(),
-            #[cfg(feature = "kube")]
             wait_for_cloud_provider: false,
             sidecar: SidecarOptions::default(),
         }
@@ -91,6 +99,22 @@ impl Builder {
     /// and every start files a new request.
     pub fn cert_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.cert_dir = Some(path.into());
+        self
+    }
+
+    /// Also writes the chain and the key to files of their own in the folder, for a host that
+    /// takes two paths: `kubelet-server-cert.pem` and `kubelet-server-key.pem`, or the same with
+    /// `client`. Read them when the status changes, as they are replaced one after the other.
+    pub fn split_files(mut self, split: bool) -> Self {
+        self.sidecar.folder.split_files = split.then_some(Access::OWNER);
+        self
+    }
+
+    /// Also withholds the request for a serving certificate while the Node has the
+    /// `node.cloudprovider.kubernetes.io/uninitialized` taint. A host with its own signer reports
+    /// that through [`build_for_node`](Self::build_for_node).
+    pub fn wait_for_cloud_provider(mut self, wait: bool) -> Self {
+        self.wait_for_cloud_provider = wait;
         self
     }
 
@@ -147,7 +171,22 @@ impl Builder {
         signer: impl Signer,
         addresses: watch::Receiver<Vec<NodeAddress>>,
     ) -> Result<(Manager, Task), Error> {
-        Ok(self.open()?.with_addresses(signer, Pacing::Shared, addresses).into())
+        Ok(self.open(Profile::SERVING)?.with_node(signer, Pacing::Shared, addresses).into())
+    }
+
+    /// As [`build`](Self::build), for a host that also reports the cloud provider's taint.
+    pub fn build_for_node(
+        self,
+        signer: impl Signer,
+        node: watch::Receiver<ObservedNode>,
+    ) -> Result<(Manager, Task), Error> {
+        Ok(self.open(Profile::SERVING)?.with_node(signer, Pacing::Shared, node).into())
+    }
+
+    /// A manager for the node's client certificate, which asks the host's own `signer`. That
+    /// chooses which credentials to file with, and the host sees to any kubeconfig.
+    pub fn build_client(self, signer: impl Signer) -> Result<(Manager, Task), Error> {
+        Ok(self.open(Profile::CLIENT)?.without_node(signer).into())
     }
 
     /// A manager with no cluster. A CA in the folder signs, and clients trust its `ca.crt`.
@@ -162,7 +201,7 @@ impl Builder {
         self,
         addresses: watch::Receiver<Vec<NodeAddress>>,
     ) -> Result<Built, Error> {
-        let mut opened = self.open()?;
+        let mut opened = self.open(Profile::SERVING)?;
         let (Some(folder), None) = (&mut opened.folder, &opened.signer_ca) else {
             return Err(Error::invalid(
                 "the standalone CA needs a certificate folder, and no other signer CA",
@@ -170,11 +209,11 @@ impl Builder {
         };
         let signer = Standalone::open(folder, opened.builder.clock.clone())?;
         opened.signer_ca = Some(SignerCa::Fixed(signer.trust()?));
-        Ok(opened.with_addresses(signer, Pacing::Local, addresses))
+        Ok(opened.with_node(signer, Pacing::Local, addresses))
     }
 
     /// Checks every setting before it touches the folder.
-    pub(super) fn open(mut self) -> Result<Opened, Error> {
+    pub(super) fn open(mut self, profile: &'static Profile) -> Result<Opened, Error> {
         self.node_name = self.node_name.as_deref().map(node::node_name).transpose()?;
         let allowed = Duration::from_secs(1)..=Duration::from_secs(i32::MAX as u64);
         if self.lifetime.is_some_and(|lifetime| !allowed.contains(&lifetime)) {
@@ -183,38 +222,64 @@ impl Builder {
         if let Some(path) = &self.signer_ca {
             Trust::read(path, &self.provider)?;
         }
+        let options = self.sidecar.folder;
+        if options.split_files.is_some() && self.cert_dir.is_none() {
+            return Err(Error::invalid("separate files need a certificate folder; set cert_dir"));
+        }
+        let metrics = self.metrics.as_ref().map(|it| it.recorder(profile.metrics)).transpose()?;
         let (folder, stored) = match &self.cert_dir {
             Some(path) => {
-                let (provider, split) = (self.provider.clone(), self.sidecar.split_files);
-                let (folder, stored) = Folder::open(path, provider, split, self.clock.wall())?;
+                let (provider, now) = (self.provider.clone(), self.clock.wall());
+                let (folder, stored) = Folder::open(path, profile, provider, options, now)?;
                 (Some(folder), stored)
             }
             None => (None, None),
         };
         let signer_ca = self.signer_ca.clone().map(SignerCa::File);
-        Ok(Opened { builder: self, folder, stored, signer_ca, read_kubeconfig: None })
+        Ok(Opened {
+            builder: self,
+            profile,
+            metrics,
+            folder,
+            stored,
+            signer_ca,
+            read_kubeconfig: None,
+            write_kubeconfig: None,
+            try_answer: None,
+            current: PairSlot::default(),
+            #[cfg(feature = "kube")]
+            api: None,
+        })
     }
 }
 
 impl Opened {
-    fn with_addresses(
+    fn with_node<T: Clone + Into<ObservedNode> + Send + Sync + 'static>(
         self,
         signer: impl Signer,
         pacing: Pacing,
-        mut addresses: watch::Receiver<Vec<NodeAddress>>,
+        mut observed: watch::Receiver<T>,
     ) -> Built {
-        let report = |addresses: &Vec<NodeAddress>| NodeReport {
-            state: NodeState::with_addresses(addresses.clone()),
-            ..NodeReport::default()
+        let waits = self.builder.wait_for_cloud_provider;
+        let report = move |observed: &T| {
+            let ObservedNode { addresses, has_cloud_taint } = observed.clone().into();
+            let awaits_cloud_provider = waits && has_cloud_taint;
+            let state =
+                NodeState::Found { addresses, awaits_cloud_provider, renew_annotation: None };
+            NodeReport { state, ..NodeReport::default() }
         };
-        let (sender, node) = watch::channel(report(&addresses.borrow_and_update()));
+        let (sender, node) = watch::channel(report(&observed.borrow_and_update()));
         self.assemble(signer, pacing, node).with(async move {
-            while addresses.changed().await.is_ok() {
-                sender.send_replace(report(&addresses.borrow_and_update()));
+            while observed.changed().await.is_ok() {
+                sender.send_replace(report(&observed.borrow_and_update()));
             }
             // The manager may not have read the last addresses yet.
             sender.closed().await;
         })
+    }
+
+    pub(super) fn without_node(self, signer: impl Signer) -> Built {
+        self.assemble(signer, Pacing::Shared, watch::channel(NodeReport::default()).1)
     }
 
     /// The manager serves what the folder holds from here on, before its task is first polled.
@@ -224,16 +289,23 @@ impl Opened {
         pacing: Pacing,
         node: watch::Receiver<NodeReport>,
     ) -> Built {
-        let Self { builder, folder, stored, signer_ca, read_kubeconfig } = self;
-        let Builder { node_name, clock, provider, metrics, sidecar, .. } = builder;
-        let files =
-            Files { folder: SharedFolder::new(folder), signer_ca, read_kubeconfig, provider };
+        let Self { builder, profile, metrics, stored, current, .. } = self;
+        let Builder { node_name, clock, provider, sidecar, .. } = builder;
+        let files = Files {
+            folder: SharedFolder::new(self.folder),
+            signer_ca: self.signer_ca,
+            read_kubeconfig: self.read_kubeconfig,
+            write_kubeconfig: self.write_kubeconfig,
+            provider,
+        };
         let settings = Settings {
-            profile: Profile::SERVING,
+            profile,
             pacing,
             gates: builder.gates,
             wants_placeholder: sidecar.make_placeholder.is_some(),
             is_beside_kubelet: sidecar.is_beside_kubelet,
+            is_guest: sidecar.folder.is_guest,
+            writes_kubeconfig: files.write_kubeconfig.is_some(),
         };
         let (inspection, now) = (files.inspect_now(), clock.now());
         let rotation =
@@ -247,19 +319,28 @@ impl Opened {
                 is_alive.then(|| watched.borrow().sample(clock.wall()))
             });
         }
-        let manager =
-            Manager { status: watched, resolver: Arc::default(), renew: Arc::new(Notify::new()) };
-        manager.resolver.serve(rotation.served());
+        current.set(rotation.served());
+        let manager = Manager {
+            status: watched,
+            resolver: Arc::new(Resolver(current.clone())),
+            orders: Arc::default(),
+            #[cfg(feature = "kube")]
+            api: self.api,
+        };
         let executor = Executor {
+            profile,
             rotation,
+            // Somebody is waiting for a guest, and the kubelet may get its own pair at any moment.
+            wake_up: if settings.is_guest { Duration::from_secs(1) } else { WAKE_UP },
             clock,
             files: Arc::new(files),
             signer: Arc::new(signer),
+            try_answer: self.try_answer,
             call: None,
             key_type: builder.key_type,
             lifetime: builder.lifetime,
             make_placeholder: sidecar.make_placeholder,
-            resolver: manager.resolver.clone(),
+            current,
             status,
             metrics,
             log: ConditionLog::default(),
@@ -267,7 +348,7 @@ impl Opened {
         Built {
             #[cfg(feature = "cli")]
             folder: executor.files.folder.clone(),
-            task: Task(Box::pin(executor.run(node, manager.renew.clone()))),
+            task: Task(Box::pin(executor.run(node, manager.orders.clone()))),
             manager,
         }
     }
@@ -276,9 +357,17 @@ impl Opened {
 impl Built {
     /// Adds work that lives and dies with the manager.
     pub(super) fn with(self, more: impl Future<Output = ()> + Send + 'static) -> Self {
-        // The addition goes first, so that what it has for the manager is there at the first poll.
-        let task = self.task;
-        Self { task: Task(Box::pin(async { tokio::join!(biased; more, task).1 })), ..self }
+        let mut task = self.task;
+        let both = async move {
+            tokio::select! {
+                // The addition goes first, so that what it has for the manager is there at the
+                // first poll.
+                biased;
+                () = more => task.await,
+                () = &mut task => {}
+            }
+        };
+        Self { task: Task(Box::pin(both)), ..self }
     }
 }
 

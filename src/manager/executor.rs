@@ -5,32 +5,40 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
-use super::Status;
 use super::files::Files;
-use super::resolver::Resolver;
-use crate::certificate::{KeyedRequest, Pair};
-use crate::clock::{Clock, Now, WAKE_UP};
+use super::{Orders, Status};
+use crate::certificate::{KeyedRequest, Pair, PairSlot, Profile};
+use crate::clock::{Clock, Now};
 use crate::condition::ConditionLog;
+use crate::metrics::Recorder;
 use crate::rotation::{Action, Event, NodeReport, Reply, Rotation, Stage, Write};
-use crate::{Answer, Error, KeyType, Metrics, Progress, Signer};
+use crate::{Answer, Error, KeyType, Progress, Signer};
 
 /// Makes a placeholder, for the node by this name if that is known.
 pub(crate) type MakePlaceholder = Box<dyn Fn(Option<&str>) -> Result<Pair, Error> + Send + Sync>;
 
+/// Tries an answer where it will be used, and gives it back unless it is refused there.
+pub(super) type TryAnswer =
+    Arc<dyn Fn(Pair) -> Pin<Box<dyn Future<Output = Result<Pair, Error>> + Send>> + Send + Sync>;
+
 pub(super) struct Executor<S> {
+    pub(super) profile: &'static Profile,
     pub(super) rotation: Rotation,
     pub(super) clock: Clock,
+    /// The time between regular inspections.
+    pub(super) wake_up: Duration,
     pub(super) files: Arc<Files>,
     pub(super) signer: Arc<S>,
+    pub(super) try_answer: Option<TryAnswer>,
     pub(super) call: Option<Call>,
     pub(super) key_type: KeyType,
     pub(super) lifetime: Option<Duration>,
     pub(super) make_placeholder: Option<MakePlaceholder>,
-    pub(super) resolver: Arc<Resolver>,
+    pub(super) current: PairSlot,
     pub(super) status: watch::Sender<Status>,
-    pub(super) metrics: Option<Metrics>,
+    pub(super) metrics: Option<Recorder>,
     pub(super) log: ConditionLog,
 }
 
@@ -47,27 +55,28 @@ enum Method {
 }
 
 impl<S: Signer> Executor<S> {
-    /// It never ends.
-    pub(super) async fn run(mut self, mut node: watch::Receiver<NodeReport>, renew: Arc<Notify>) {
+    /// It ends only when it is told to stop, and then never in the middle of a write.
+    pub(super) async fn run(mut self, mut node: watch::Receiver<NodeReport>, orders: Arc<Orders>) {
         let report = node.borrow_and_update().clone();
         self.handle(Event::Node(report));
-        let mut next_wake_up = self.clock.now().mono + WAKE_UP;
+        let mut next_wake_up = self.clock.now().mono + self.wake_up;
         loop {
             let now = self.settle().await;
             let deadlines = self.rotation.deadline(now).into_iter().chain(self.log.deadline());
             tokio::select! {
-                // The signer first, so that an approval is not overtaken by an address change.
                 biased;
+                () = orders.stop.notified() => return,
+                // The signer first, so that an approval is not overtaken by an address change.
                 event = next_from_signer(&mut self.call) => self.heard(event),
                 Ok(()) = node.changed() => {
                     let report = node.borrow_and_update().clone();
                     self.handle(Event::Node(report));
                 }
-                () = renew.notified() => self.handle(Event::RenewNow),
+                () = orders.renew.notified() => self.handle(Event::RenewNow),
                 () = self.clock.sleep_until(deadlines.fold(next_wake_up, Duration::min)) => {}
             }
             if self.clock.now().mono >= next_wake_up {
-                next_wake_up = self.clock.now().mono + WAKE_UP;
+                next_wake_up = self.clock.now().mono + self.wake_up;
                 self.handle(Event::WakeUp);
             }
         }
@@ -78,7 +87,7 @@ impl<S: Signer> Executor<S> {
         loop {
             let now = self.clock.now();
             let action = self.rotation.poll(now);
-            self.resolver.serve(self.rotation.served());
+            self.current.set(self.rotation.served());
             let Some(action) = action else {
                 self.publish(now);
                 return now;
@@ -101,16 +110,23 @@ impl<S: Signer> Executor<S> {
                 }
             }
             Action::MakeRequest { node_name, names } => {
-                let made = KeyedRequest::new(&node_name, &names, self.key_type, self.lifetime);
+                let made = KeyedRequest::generate(
+                    self.profile,
+                    &node_name,
+                    &names,
+                    self.key_type,
+                    self.lifetime,
+                );
                 self.handle(Event::RequestMade(made));
             }
             Action::Write(write) => {
-                let now = self.clock.wall();
+                let (now, files) = (self.clock.wall(), self.files.clone());
                 let writing = self.files.folder.write(move |folder| match write {
                     Write::Pair(pair) => folder.write_pair(&pair, now),
                     Write::Records(records) => folder.write_records(&records),
                     Write::SplitFiles => folder.write_split_files(),
                     Write::KeptFiles => folder.write_kept_files(),
+                    Write::Kubeconfig => files.write_kubeconfig.as_ref().map_or(Ok(()), |it| it()),
                 });
                 let written = writing.await;
                 self.handle(Event::Written(written));
@@ -118,7 +134,7 @@ impl<S: Signer> Executor<S> {
             Action::Submit(request) => self.start_call(Method::Submit, request),
             Action::Resume(request) => self.start_call(Method::Resume, request),
             Action::EndCall => self.call = None,
-            Action::CountRequest => self.measure(Metrics::count_request),
+            Action::CountRequest => self.measure(Recorder::count_request),
             Action::CountFailure(reason) => self.measure(|metrics| metrics.count_failure(reason)),
             Action::ObserveRotation(age) => self.measure(|metrics| metrics.observe_rotation(age)),
             Action::Inform(news) => tracing::info!("{news}"),
@@ -128,6 +144,7 @@ impl<S: Signer> Executor<S> {
 
     fn start_call(&mut self, method: Method, keyed: KeyedRequest) {
         let (signer, provider) = (self.signer.clone(), self.files.provider.clone());
+        let try_answer = self.try_answer.clone();
         let (progress, stages) = Progress::channel();
         let reply = Box::pin(async move {
             let answer = match method {
@@ -135,7 +152,10 @@ impl<S: Signer> Executor<S> {
                 Method::Resume => signer.resume(&keyed.request, &progress).await,
             };
             match answer {
-                Ok(Answer::Issued(pem)) => Reply::Issued(keyed.pair_with(&pem, &provider)),
+                Ok(Answer::Issued(pem)) => match (keyed.pair_with(&pem, &provider), try_answer) {
+                    (Ok(pair), Some(try_answer)) => Reply::Issued(try_answer(pair).await),
+                    (paired, _) => Reply::Issued(paired),
+                },
                 Ok(Answer::Denied(words)) => Reply::Denied(words),
                 Ok(Answer::Failed(words)) => Reply::Failed(words),
                 Ok(Answer::Gone) => Reply::Gone,
@@ -159,7 +179,7 @@ impl<S: Signer> Executor<S> {
         self.rotation.handle(self.clock.now(), event);
     }
 
-    fn measure(&self, record: impl FnOnce(&Metrics)) {
+    fn measure(&self, record: impl FnOnce(&Recorder)) {
         if let Some(metrics) = &self.metrics {
             record(metrics);
         }

@@ -15,8 +15,12 @@ pub(super) struct Files {
     pub(super) folder: SharedFolder,
     pub(super) signer_ca: Option<SignerCa>,
     pub(super) read_kubeconfig: Option<Box<dyn Fn() -> Kubeconfig + Send + Sync>>,
+    pub(super) write_kubeconfig: Option<WriteKubeconfig>,
     pub(super) provider: Arc<CryptoProvider>,
 }
+
+/// Has the kubeconfig name the current link. It blocks.
+pub(super) type WriteKubeconfig = Box<dyn Fn() -> Result<(), Error> + Send + Sync>;
 
 /// The CAs that answers have to chain to.
 pub(super) enum SignerCa {

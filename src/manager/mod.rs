@@ -2,11 +2,15 @@
 
 mod builder;
 #[cfg(feature = "kube")]
+mod client;
+#[cfg(feature = "kube")]
 mod cluster;
 #[cfg(feature = "kube")]
 mod events;
 mod executor;
 mod files;
+#[cfg(feature = "kube-5")]
+mod kube_5;
 mod resolver;
 mod standalone;
 mod status;
@@ -16,6 +20,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use rustls::client::ResolvesClientCert;
 use rustls::server::ResolvesServerCert;
 use tokio::sync::{Notify, watch};
 
@@ -27,14 +32,25 @@ pub(crate) use files::SharedFolder;
 use resolver::Resolver;
 pub use status::Status;
 
-use crate::{Certificate, Error, ErrorKind};
+use crate::{Certificate, Error, ErrorKind, KeyAndChain};
 
-/// A handle to a certificate manager. Clones share the manager.
+/// A handle to the manager of a serving or a client certificate. Clones share the manager.
 #[derive(Clone)]
 pub struct Manager {
     status: watch::Receiver<Status>,
     resolver: Arc<Resolver>,
-    renew: Arc<Notify>,
+    orders: Arc<Orders>,
+    /// Its way to the API server, if it has one.
+    #[cfg(feature = "kube")]
+    #[cfg_attr(not(feature = "kube-5"), expect(dead_code, reason = "it is for `kube_client`"))]
+    api: Option<crate::cluster::Api>,
+}
+
+/// What a handle can ask of the task.
+#[derive(Default)]
+struct Orders {
+    renew: Notify,
+    stop: Notify,
 }
 
 impl Manager {
@@ -50,6 +66,20 @@ impl Manager {
     /// because this host's clock may be the one that is wrong.
     pub fn resolver(&self) -> Arc<dyn ResolvesServerCert> {
         self.resolver.clone()
+    }
+
+    /// The same for `with_client_cert_resolver`, from the manager of a client certificate.
+    ///
+    /// A connection keeps the certificate that it was opened with, and so does a resumed session.
+    /// So turn resumption off, and open new connections when the certificate [changes](Self::changed).
+    pub fn client_resolver(&self) -> Arc<dyn ResolvesClientCert> {
+        self.resolver.clone()
+    }
+
+    /// A copy of the pair that the resolver has now, for a host with another TLS library. Take a
+    /// new one whenever the status [changes](Self::changed).
+    pub fn key_and_chain(&self) -> Option<KeyAndChain> {
+        self.resolver.0.get().map(|pair| KeyAndChain::of(&pair))
     }
 
     /// The stored certificate, if there is one.
@@ -79,16 +109,28 @@ impl Manager {
     /// Asks for a new certificate now, even during the wait that follows a denial. A request that
     /// is already waiting counts as the new one.
     pub fn renew_now(&self) {
-        self.renew.notify_one();
+        self.orders.renew.notify_one();
     }
 
-    pub(crate) async fn wait_for(
-        &self,
-        test: impl FnMut(&Status) -> bool,
-    ) -> Result<Status, Error> {
-        let mut status = self.status.clone();
-        let found = status.wait_for(test).await.map_err(|_| stopped())?;
-        Ok(found.clone())
+    /// Waits until the status passes `test`, which it may do at once. Quick changes may be merged.
+    /// It fails only if the [`Task`] ends first.
+    pub async fn wait_for(&self, mut test: impl FnMut(&Status) -> bool) -> Result<Status, Error> {
+        let mut watched = self.status.clone();
+        loop {
+            // On a copy, so that `test` holds no lock and may use this handle.
+            let status = watched.borrow_and_update().clone();
+            if test(&status) {
+                return Ok(status);
+            }
+            watched.changed().await.map_err(|_| stopped())?;
+        }
+    }
+
+    /// Has the [`Task`] finish any write and end, and waits until it has, so that another manager can
+    /// take the folder. A request that is waiting stays saved. The task has to be polled or dropped.
+    pub async fn shutdown(&self) {
+        self.orders.stop.notify_one();
+        let _ = self.wait_for(|_| false).await;
     }
 }
 
@@ -98,7 +140,7 @@ impl fmt::Debug for Manager {
     }
 }
 
-/// The manager's work, for the host to spawn on tokio. It never ends.
+/// The manager's work, for the host to spawn on tokio. Only [`Manager::shutdown`] ends it.
 ///
 /// Dropping it stops the manager and frees its folder, so that another can be built at once. If a
 /// write is under way, the drop waits for it. The resolver keeps its last certificate.
@@ -120,5 +162,5 @@ impl fmt::Debug for Task {
 }
 
 fn stopped() -> Error {
-    Error::new(ErrorKind::Stopped, "the manager's task was dropped; spawn it and keep it running")
+    Error::new(ErrorKind::Stopped, "the manager's task has ended; spawn it and keep it running")
 }

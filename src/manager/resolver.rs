@@ -1,26 +1,37 @@
 //! The rustls adapter. It is the only module that knows how rustls asks for a certificate.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
+use rustls::SignatureScheme;
+use rustls::client::ResolvesClientCert;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use crate::certificate::Pair;
+use crate::certificate::PairSlot;
 
-/// Gives every client the newest certificate, whatever server name it sends, or none.
-#[derive(Debug, Default)]
-pub(crate) struct Resolver(RwLock<Option<Arc<CertifiedKey>>>);
+/// Gives every peer the newest certificate, whatever it asks for. A handshake under way keeps the
+/// pair that it started with.
+#[derive(Debug)]
+pub(super) struct Resolver(pub(super) PairSlot);
 
 impl Resolver {
-    /// A handshake under way keeps the pair that it started with.
-    pub(crate) fn serve(&self, pair: Option<&Pair>) {
-        let key = pair.map(|pair| pair.for_rustls.clone());
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = key;
+    fn newest(&self) -> Option<Arc<CertifiedKey>> {
+        self.0.get().map(|pair| pair.for_rustls.clone())
     }
 }
 
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.newest()
+    }
+}
+
+impl ResolvesClientCert for Resolver {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.newest()
+    }
+
+    fn has_certs(&self) -> bool {
+        true
     }
 }

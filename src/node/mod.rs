@@ -6,6 +6,9 @@ mod address;
 mod endpoint;
 mod host;
 mod node_ip;
+mod observed;
+#[cfg(feature = "kube-5")]
+mod openapi;
 mod report;
 
 pub use address::{AddressType, NodeAddress};
@@ -15,9 +18,13 @@ pub use host::{Host, InterfaceAddress};
 pub use node_ip::NodeIps;
 #[cfg(feature = "cli")]
 pub(crate) use node_ip::is_global_unicast;
+pub use observed::ObservedNode;
 pub use report::{AddressSettings, CloudProvider};
 
 /// What the API server puts before a node's name to make its user name.
 pub(crate) const USER_PREFIX: &str = "system:node:";
 /// The group of every node, and the organization in its certificates.
 pub(crate) const GROUP: &str = "system:nodes";
+/// The taint that a Node has until its cloud provider has initialized it.
+#[cfg(feature = "kube")]
+pub(crate) const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";

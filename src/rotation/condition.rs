@@ -8,7 +8,7 @@ use crate::certificate::PendingRequest;
 use crate::clock::Now;
 use crate::condition::Condition;
 use crate::node::NodeAddress;
-use crate::{Reason, text};
+use crate::{Name, Reason, text};
 
 impl Rotation {
     /// The one thing that most stands between the node and a good certificate.
@@ -22,6 +22,13 @@ impl Rotation {
         ];
         if let Some(trouble) = troubles.into_iter().flatten().next() {
             return trouble.clone();
+        }
+        // Where a Node is followed, its report says this.
+        if self.is_kubeconfig_missing && !self.settings.profile.needs_node {
+            let message = "the kubeconfig or its CA file is gone, so the node is taken to have left \
+                its cluster";
+            return Condition::new(Reason::ApiUnreachable, message)
+                .with_cure("Put the file back, or start again with bootstrap credentials.");
         }
         match (&self.work, &self.refusal) {
             (Work::Requesting(Request { pending, stage: Some(stage), .. }), _) => {
@@ -51,18 +58,19 @@ impl Rotation {
     fn certificate_condition(&self, now: Now) -> Condition {
         // The manager is about to ask, so the cure that an onlooker would need does not apply.
         const CURE: &str = "A request for a new one follows by itself.";
+        let noun = self.settings.profile.noun;
         let Some(current) = &self.current else {
-            return Condition::new(Reason::NoCertificate, "there is no certificate yet")
+            return Condition::new(Reason::NoCertificate, format!("there is no {noun} yet"))
                 .with_cure(CURE);
         };
         if let Some(fault) = current.assessment.faults(now.wall).next() {
-            let message = format!("the stored certificate {fault}");
+            let message = format!("the stored {noun} {fault}");
             return Condition::new(fault.reason(), message).with_cure(CURE);
         }
         let certificate = &current.pair.certificate;
         let message = format!(
-            "the certificate covers {}, expires at {} and renews at {}",
-            text::list(certificate.names()),
+            "the {noun} {}expires at {} and renews at {}",
+            listed(certificate.names()).map(|it| format!("covers {it}, ")).unwrap_or_default(),
             text::time(certificate.not_after()),
             text::time(current.schedule.renew_at),
         );
@@ -72,14 +80,22 @@ impl Rotation {
 
 fn waiting(pending: &PendingRequest, stage: Stage) -> Condition {
     let request = &pending.keyed.request;
-    let (name, names) = (request.name(), text::list(request.names()));
+    let (name, profile) = (request.name(), request.profile());
+    let names = listed(request.names()).unwrap_or_else(|| format!("a {}", profile.noun));
     let filed =
         format!("request {name} for {names} has waited since {}", text::time(pending.since));
     match stage {
-        Stage::AwaitingApproval => Condition::new(Reason::AwaitingApproval, filed),
+        Stage::AwaitingApproval => Condition {
+            cure: profile.approval_cure,
+            ..Condition::new(Reason::AwaitingApproval, filed)
+        },
         Stage::AwaitingSignature => Condition::new(
             Reason::AwaitingSignature,
             format!("{filed}, and is approved but not signed"),
         ),
     }
+}
+
+fn listed(names: &[Name]) -> Option<String> {
+    (!names.is_empty()).then(|| text::list(names))
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::schedule::Schedule;
 use super::{Action, CLOCK_SKEW, Rotation};
-use crate::certificate::{Assessment, Fault, Names, Pair, Requirements, VerifyChain};
+use crate::certificate::{Assessment, Fault, Names, Pair, Profile, Requirements, VerifyChain};
 use crate::clock::{Now, between};
 use crate::{Certificate, Error};
 
@@ -130,7 +130,9 @@ impl Rotation {
 
     /// Keeps a pair that another program has put behind the link, unless ours is better.
     pub(super) fn consider_other_writers(&mut self, now: Now, pair: Pair) {
-        if self.would_be_worse(now, &pair.certificate) {
+        if self.settings.is_guest {
+            self.is_forced = false;
+        } else if self.would_be_worse(now, &pair.certificate) {
             self.warn("another program put a worse certificate in the folder; putting ours back");
             return;
         }
@@ -190,11 +192,14 @@ impl Rotation {
     }
 
     fn adopt(&mut self, now: Now, pair: Pair) {
-        self.warn(
-            "another program stored the certificate, so kubelet-certs leaves it alone and steps in \
-             only if it is not renewed; if the kubelet has serverTLSBootstrap: true, stop \
-             kubelet-certs, or set that to false and have kubelet-certs renew once",
-        );
+        let Profile { noun, kubelet_setting, .. } = self.settings.profile;
+        if !self.settings.is_guest {
+            self.warn(format!(
+                "another program stored the {noun}, so kubelet-certs leaves it alone and steps in \
+                 only if it is not renewed; if the kubelet has {kubelet_setting}: true, stop \
+                 kubelet-certs, or set that to false and have kubelet-certs renew once"
+            ));
+        }
         let schedule = Schedule::adopted(&pair.certificate);
         self.set_current(now, pair, schedule);
         if let Some(current) = &mut self.current {

@@ -18,6 +18,8 @@ pub(super) struct FolderView {
     records: Records,
     lacks_split_files: bool,
     lacks_kept_files: bool,
+    /// It is written once, so that one that is removed later stays gone.
+    must_write_kubeconfig: bool,
     /// A crash may have left a change half done, so each is written once at the start.
     must_rewrite_pair: bool,
     must_rewrite_records: bool,
@@ -29,7 +31,7 @@ pub(super) struct FolderView {
     is_inspectable: bool,
     pub(super) trouble: Option<Condition>,
     retry: Retry,
-    /// The split and kept files fail apart from the rest, so that they cannot hold up a renewal.
+    /// The files that follow from the pair fail apart from it, and cannot hold up a renewal.
     pub(super) side_file_trouble: Option<Condition>,
     side_file_retry: Retry,
 }
@@ -42,13 +44,14 @@ enum Emptied {
 }
 
 impl FolderView {
-    pub(super) fn new(contents: &FolderContents) -> Self {
+    pub(super) fn new(contents: &FolderContents, must_write_kubeconfig: bool) -> Self {
         Self {
             linked: contents.linked.as_ref().map(|pair| pair.certificate.clone()),
             has_key_files: contents.has_key_files,
             records: contents.records.clone(),
             lacks_split_files: contents.lacks_split_files,
             lacks_kept_files: contents.lacks_kept_files,
+            must_write_kubeconfig,
             must_rewrite_pair: true,
             must_rewrite_records: true,
             emptied: None,
@@ -100,13 +103,7 @@ impl Rotation {
     }
 
     pub(super) fn next_side_file_write(&self, now: Now) -> Option<Write> {
-        if now.mono < self.folder.side_file_retry.next() {
-            None
-        } else if self.folder.lacks_split_files {
-            Some(Write::SplitFiles)
-        } else {
-            self.folder.lacks_kept_files.then_some(Write::KeptFiles)
-        }
+        self.owed_side_file_write(now).filter(|_| now.mono >= self.folder.side_file_retry.next())
     }
 
     pub(super) fn next_write(&self, now: Now) -> Option<Write> {
@@ -157,7 +154,8 @@ impl Rotation {
             }
             (Write::SplitFiles, Ok(())) => self.folder.lacks_split_files = false,
             (Write::KeptFiles, Ok(())) => self.folder.lacks_kept_files = false,
-            (Write::SplitFiles | Write::KeptFiles, Err(error)) => {
+            (Write::Kubeconfig, Ok(())) => self.folder.must_write_kubeconfig = false,
+            (Write::SplitFiles | Write::KeptFiles | Write::Kubeconfig, Err(error)) => {
                 self.folder.side_file_trouble = Some(Condition::new(Reason::StoreFailed, error));
                 self.folder.side_file_retry.fail(now.mono, self.rng.f64(), None);
             }
@@ -204,6 +202,7 @@ impl Rotation {
                 _ if self.folder.linked == linked_before => {}
                 Some(pair) if self.is_current(&pair) || self.is_answer(&pair) => {}
                 Some(pair) => self.consider_other_writers(now, pair),
+                None if self.settings.is_guest => {}
                 None => self.warn("the stored certificate is gone or damaged; writing it again"),
             }
         }
@@ -211,7 +210,7 @@ impl Rotation {
 
     /// While a write is owed, only that write can show that the folder works again.
     pub(super) fn review_folder_trouble(&mut self, now: Now) {
-        if !self.folder.lacks_split_files && !self.folder.lacks_kept_files {
+        if self.owed_side_file_write(now).is_none() {
             self.folder.side_file_trouble = None;
             self.folder.side_file_retry = Retry::default();
         }
@@ -265,13 +264,24 @@ impl Rotation {
         {
             return Some(Write::Pair(answer.clone()));
         }
-        if let Some(current) = self
-            .current_of_this_node()
-            .filter(|_| self.folder.must_rewrite_pair || !self.is_on_disk())
-        {
-            return Some(Write::Pair(current.pair.clone()));
+        let is_owed = self.folder.must_rewrite_pair || !self.is_on_disk();
+        let current = self.current_of_this_node().filter(|_| is_owed && !self.settings.is_guest);
+        current.map(|current| Write::Pair(current.pair.clone()))
+    }
+
+    fn owed_side_file_write(&self, now: Now) -> Option<Write> {
+        // Until there is a good pair to name, the kubeconfig may hold the better one.
+        let lacks_kubeconfig = self.folder.must_write_kubeconfig
+            && !self.is_kubeconfig_missing
+            && self.is_on_disk()
+            && self.is_ready(now);
+        if lacks_kubeconfig {
+            Some(Write::Kubeconfig)
+        } else if self.folder.lacks_split_files {
+            Some(Write::SplitFiles)
+        } else {
+            self.folder.lacks_kept_files.then_some(Write::KeptFiles)
         }
-        None
     }
 
     fn is_current(&self, pair: &Pair) -> bool {

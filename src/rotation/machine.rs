@@ -81,7 +81,7 @@ impl Rotation {
         let mut rotation = Self {
             settings,
             node_name,
-            node: Node::new(NodeReport::default(), settings.gates),
+            node: Node::new(NodeReport::default(), settings),
             cluster: None,
             is_kubeconfig_missing: false,
             signer_ca: None,
@@ -89,9 +89,9 @@ impl Rotation {
             last_inspection: LastInspection::Due,
             current: None,
             work: Work::Idle,
-            folder: FolderView::new(&contents),
+            folder: FolderView::new(&contents, settings.writes_kubeconfig),
             saved_state: contents.records.state.clone(),
-            is_forced: false,
+            is_forced: settings.is_guest,
             refusal: None,
             refused_until: Duration::ZERO,
             bucket: Bucket::new(settings.pacing),
@@ -110,9 +110,8 @@ impl Rotation {
             rotation.restore_request(request);
         }
         // A refusal is a cluster's, and is no reason to spare a local CA.
-        if let Some(refusal) =
-            contents.records.refusal.filter(|_| settings.pacing == Pacing::Shared)
-        {
+        let is_spared = settings.pacing == Pacing::Shared && !rotation.is_forced;
+        if let Some(refusal) = contents.records.refusal.filter(|_| is_spared) {
             rotation.refused_until = now.mono + remaining_wait(&refusal, now);
             rotation.refusal = Some(refusal);
         }
@@ -184,7 +183,8 @@ impl Rotation {
     pub(crate) fn is_in_step_with_cluster(&self) -> bool {
         let read_in = &self.node.report.cluster;
         let is_same = self.cluster.as_ref().is_none_or(|it| it.id.is_same_cluster(read_in));
-        self.node.is_read() && is_same && !self.is_kubeconfig_missing
+        let knows_node = self.node.is_read() && is_same;
+        (knows_node || !self.settings.profile.needs_node) && !self.is_kubeconfig_missing
     }
 
     fn next_step(&self, now: Now) -> Option<Action> {
@@ -203,7 +203,7 @@ impl Rotation {
     }
 
     fn node_changed(&mut self, now: Now, report: NodeReport) {
-        let before = std::mem::replace(&mut self.node, Node::new(report, self.settings.gates));
+        let before = std::mem::replace(&mut self.node, Node::new(report, self.settings));
         let skipped = self.node.template.skipped();
         if !skipped.is_empty() && skipped != before.template.skipped() {
             let skipped =

@@ -50,6 +50,11 @@ pub(crate) struct Settings {
     pub(crate) wants_placeholder: bool,
     /// Whether a stock kubelet that has stored a pair in the folder may still be renewing it.
     pub(crate) is_beside_kubelet: bool,
+    /// Whether it is here only to get a stock kubelet one new pair. It then asks at once, writes no
+    /// pair but its answer, and gives way to any that the kubelet stores.
+    pub(crate) is_guest: bool,
+    /// Whether to have the kubeconfig name the current link, once a good pair is behind that.
+    pub(crate) writes_kubeconfig: bool,
 }
 
 /// Something that happened.
@@ -112,6 +117,8 @@ pub(crate) enum Write {
     SplitFiles,
     /// Write again the files that the folder was told to keep.
     KeptFiles,
+    /// Have the kubeconfig name the current link, unless it does.
+    Kubeconfig,
 }
 
 /// What the files that can change under a manager say now.

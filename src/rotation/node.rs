@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Settings;
 use crate::certificate::ClusterId;
 use crate::condition::Condition;
 use crate::node::NodeAddress;
-use crate::{FeatureGates, Name, Reason, Template};
+use crate::{Name, Reason, Template};
 
 /// The latest word on the manager's own Node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,9 +60,13 @@ impl NodeState {
 }
 
 impl Node {
-    pub(super) fn new(report: NodeReport, gates: FeatureGates) -> Self {
+    pub(super) fn new(mut report: NodeReport, settings: Settings) -> Self {
+        if !settings.profile.needs_node {
+            report.state = NodeState::with_addresses(Vec::new());
+        }
         let template = Template::new(report.state.addresses());
         let withheld = match &report.state {
+            _ if !settings.profile.needs_node => None,
             NodeState::Unread => None,
             NodeState::Missing(name) => {
                 Some(Condition::new(Reason::NodeNotFound, format!("there is no Node named {name}")))
@@ -70,7 +75,7 @@ impl Node {
                 Reason::WaitingForCloudProvider,
                 "the Node has the node.cloudprovider.kubernetes.io/uninitialized taint",
             )),
-            NodeState::Found { .. } => template.objection(gates),
+            NodeState::Found { .. } => template.objection(settings.gates),
         };
         Self { report, template, withheld }
     }

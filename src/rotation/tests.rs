@@ -361,3 +361,63 @@ fn a_kubelets_pair_is_kept_once_its_issuer_is_known_to_be_the_clusters() {
         assert_eq!((world.reason(), world.filings.len()), (Reason::Ready, 1), "{name}");
     }
 }
+
+#[test]
+fn a_client_certificate_needs_no_node_and_is_named_once_it_is_good() {
+    for (name, stored, is_named_at_once, first_request) in [
+        ("nothing stored", None, false, 0..=0),
+        ("a good one", Some(("node-a", 0, 1000)), true, 700..=900),
+        ("expired", Some(("node-a", -1000, -1)), false, 0..=0),
+        ("another node's", Some(("node-b", 0, 1000)), false, 0..=0),
+    ] {
+        let mut world = World::client(7);
+        world.node = NodeState::Missing("node-a".into());
+        world.behaviour = Behaviour::NeverApproves;
+        world.folder.linked = stored.map(|(owner, from, to)| world.issue(owner, &[], from, to));
+        world.restart();
+        assert_within(world.next_filing(), first_request, name);
+        assert_eq!(world.is_link_named, is_named_at_once, "{name}");
+        world.behaviour = Behaviour::Prompt;
+        world.wait(10);
+        assert_eq!((world.reason(), world.is_link_named), (Reason::Ready, true), "{name}");
+    }
+}
+
+#[test]
+fn a_guest_asks_at_once_and_gives_way_to_the_kubelet() {
+    let kubelet_stores: Change = |world| {
+        world.folder.linked = Some(world.issue("node-a", &[], 0, DAY));
+        world.folder.is_kubelets_link = true;
+    };
+    let approved: Change = |world| world.behaviour = Behaviour::Prompt;
+    let cases: [(_, &[Change], _); 3] = [
+        ("it is answered", &[approved], false),
+        ("the kubelet is first", &[kubelet_stores], true),
+        ("both at once, and no wake-up between", &[approved, kubelet_stores], true),
+    ];
+    for (name, changes, is_kubelets) in cases {
+        let mut world = World::client(7);
+        (world.settings.is_guest, world.settings.writes_kubeconfig) = (true, false);
+        world.behaviour = Behaviour::NeverApproves;
+        // In date, as one is that only the API server refuses.
+        world.folder.linked = Some(world.issue("node-a", &[], 0, DAY));
+        world.folder.is_kubelets_link = true;
+        let (old, until) = (world.linked().cloned(), shift(world.now().wall, 900));
+        let condition = Condition::new(Reason::Denied, "an earlier run");
+        world.folder.records.refusal = Some(Refusal { condition, count: 9, until });
+        world.allow_renewal();
+        world.restart();
+        assert_within(world.next_filing(), 0..=0, name);
+        world.wait(60);
+        assert!(world.folder.is_kubelets_link, "{name}: it rewrote the kubelet's link");
+
+        changes.iter().for_each(|change| change(&mut world));
+        if world.behaviour != Behaviour::Prompt {
+            world.await_wake_up();
+        }
+        world.wait(60);
+        assert_ne!(world.linked(), old.as_ref(), "{name}");
+        assert_eq!(world.folder.is_kubelets_link, is_kubelets, "{name}");
+        assert!(world.folder.records.request.is_none() && world.filings.len() == 1, "{name}");
+    }
+}

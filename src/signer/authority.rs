@@ -3,19 +3,20 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyUsagePurpose, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyUsagePurpose,
+    SubjectPublicKeyInfo,
 };
 
-use crate::certificate::{Key, Pair, request_params};
+use crate::certificate::{Key, Pair, Profile, request_params};
 use crate::{Answer, Certificate, Error, KeyType, Name, SigningRequest, clock, crypto};
 
 /// A CA whose subject is one common name.
 #[derive(Debug)]
 pub(crate) struct Authority(pub(crate) Pair);
 
-/// What a serving certificate says.
+/// What a node's certificate says.
 pub(crate) struct Terms<'a> {
+    pub(crate) profile: &'static Profile,
     pub(crate) node_name: &'a str,
     pub(crate) names: &'a [Name],
     /// A DER SubjectPublicKeyInfo.
@@ -32,6 +33,7 @@ impl<'a> Terms<'a> {
         let is_long = lifetime >= Duration::from_hours(8);
         let backdate = if is_long { Duration::from_mins(5) } else { Duration::ZERO };
         Self {
+            profile: request.profile(),
             node_name: request.node_name(),
             names: request.names(),
             public_key: request.public_key(),
@@ -56,7 +58,7 @@ impl Authority {
     }
 
     pub(crate) fn issue(&self, terms: &Terms<'_>) -> Result<Certificate, Error> {
-        let mut params = serving_params(terms.node_name, terms.names)?;
+        let mut params = leaf_params(terms.profile, terms.node_name, terms.names)?;
         params.use_authority_key_identifier_extension = true;
         finish(&mut params, terms.not_before, terms.not_after)?;
 
@@ -72,7 +74,7 @@ impl Authority {
 /// A self-signed pair that lets a kubelet start, and that nobody trusts.
 #[cfg(feature = "cli")]
 pub(crate) fn placeholder(names: &[Name], now: SystemTime) -> Result<Pair, Error> {
-    let mut params = serving_params("", names)?;
+    let mut params = leaf_params(Profile::SERVING, "", names)?;
     params.distinguished_name = common_name(Certificate::PLACEHOLDER_ISSUER);
     self_signed(params, now - Duration::from_hours(1), now + YEAR)
 }
@@ -88,11 +90,15 @@ fn self_signed(
     Pair::new(Certificate::from_chain(vec![signed.into()])?, key, &crypto::provider())
 }
 
-fn serving_params(node_name: &str, names: &[Name]) -> Result<CertificateParams, Error> {
+fn leaf_params(
+    profile: &Profile,
+    node_name: &str,
+    names: &[Name],
+) -> Result<CertificateParams, Error> {
     let mut params = request_params(node_name, names)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.extended_key_usages = vec![profile.purpose.for_rcgen.clone()];
     Ok(params)
 }
 

@@ -10,13 +10,15 @@ use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
 use super::names::SCRATCH;
+use crate::certificate::Profile;
 use crate::{Error, ErrorKind, files};
 
-/// A folder that no other manager is writing to.
+/// A folder in which no other manager is writing this profile's files.
 pub(super) struct Disk {
     path: PathBuf,
-    /// The folder itself is locked, which needs no file and so works on a full or read-only disk.
-    lock: File,
+    pub(super) profile: &'static Profile,
+    /// `None` while the lock file cannot be made. Nothing is written until it can.
+    lock: Option<Lock>,
     /// How many more steps succeed, to stand in for a crash.
     #[cfg(test)]
     pub(super) steps_left: std::cell::Cell<Option<usize>>,
@@ -32,18 +34,18 @@ pub(crate) struct Access {
 
 /// A file that is written again if it goes missing or changes.
 pub(crate) struct KeptFile {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     pub(crate) text: Zeroizing<String>,
     pub(crate) access: Access,
 }
 
 impl KeptFile {
-    pub(crate) fn private(name: &'static str, text: Zeroizing<String>) -> Self {
-        Self { name, text, access: Access::OWNER }
+    pub(crate) fn private(name: impl Into<String>, text: Zeroizing<String>) -> Self {
+        Self { name: name.into(), text, access: Access::OWNER }
     }
 
-    pub(crate) fn public(name: &'static str, text: String) -> Self {
-        Self { name, text: text.into(), access: Access::EVERYONE }
+    pub(crate) fn public(name: impl Into<String>, text: String) -> Self {
+        Self { name: name.into(), text: text.into(), access: Access::EVERYONE }
     }
 }
 
@@ -53,36 +55,47 @@ impl Access {
 }
 
 impl Disk {
-    /// Creates the folder if it is missing, and locks it.
-    pub(super) fn lock(path: &Path) -> Result<Self, Error> {
-        let created = DirBuilder::new().recursive(true).mode(0o755).create(path);
-        let lock = created.and_then(|()| File::open(path));
-        let lock = lock.map_err(|error| unwritable(path, error))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self {
-                path: path.to_owned(),
-                lock,
-                #[cfg(test)]
-                steps_left: None.into(),
-            }),
-            Err(TryLockError::Error(error)) => Err(unwritable(path, error)),
-            Err(TryLockError::WouldBlock) => Err(Error::new(
+    /// Creates the folder if it is missing, and takes the profile's lock in it.
+    pub(super) fn lock(path: &Path, profile: &'static Profile) -> Result<Self, Error> {
+        let mut disk = Self {
+            path: path.to_owned(),
+            profile,
+            lock: None,
+            #[cfg(test)]
+            steps_left: None.into(),
+        };
+        let needs_file = profile.lock_file.is_some();
+        match disk.relock() {
+            // The pair on a full or read-only disk is still of use.
+            Err(error) if error.kind() == ErrorKind::Io && needs_file && path.is_dir() => Ok(disk),
+            locked => locked.map(|()| disk),
+        }
+    }
+
+    /// Takes the lock again if what it was on was removed or replaced under us.
+    pub(super) fn relock(&mut self) -> Result<(), Error> {
+        let path = self.profile.lock_file.map_or(self.path.clone(), |name| self.path.join(name));
+        if self.lock.as_ref().is_some_and(|lock| lock.is_on(&path)) {
+            return Ok(());
+        }
+        let created = DirBuilder::new().recursive(true).mode(0o755).create(&self.path);
+        let file = created.and_then(|()| match self.profile.lock_file {
+            Some(_) => open_lock_file(&path),
+            None => File::open(&path),
+        });
+        let file = file.map_err(|error| unwritable(&self.path, error))?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::Error(error) => unwritable(&self.path, error),
+            TryLockError::WouldBlock => Error::new(
                 ErrorKind::FolderInUse,
                 format!(
                     "the certificate folder {} is in use by another kubelet-certs; stop that one, \
                      or choose another folder",
-                    path.display()
+                    self.path.display()
                 ),
-            )),
-        }
-    }
-
-    /// Takes the folder again if it was removed or replaced under us.
-    pub(super) fn relock(&mut self) -> Result<(), Error> {
-        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-        if fs::metadata(&self.path).map(identity).ok() != self.lock.metadata().map(identity).ok() {
-            *self = Self::lock(&self.path)?;
-        }
+            ),
+        })?;
+        self.lock = Some(Lock(file));
         Ok(())
     }
 
@@ -107,11 +120,13 @@ impl Disk {
 
     /// Gives `name` this content, whole or not at all, and durably.
     pub(super) fn put(&self, name: &str, text: &str, access: Access) -> Result<(), Error> {
-        let written = self.write_scratch(text, access).and_then(|()| self.rename(SCRATCH, name));
+        let scratch = SCRATCH.of(self.profile);
+        let written = self.write_new(&scratch, text, access);
+        let written = written.and_then(|()| self.rename(&scratch, name));
         if written.is_err() {
             // The first error is the one to report, and the next write removes the scratch file
             // too.
-            let _ = self.remove(SCRATCH);
+            let _ = self.remove(&scratch);
         }
         written?;
         self.sync()
@@ -119,12 +134,12 @@ impl Disk {
 
     /// As `put`, unless the file is already so.
     pub(super) fn ensure(&self, file: &KeptFile) -> Result<(), Error> {
-        if self.holds(file) { Ok(()) } else { self.put(file.name, &file.text, file.access) }
+        if self.holds(file) { Ok(()) } else { self.put(&file.name, &file.text, file.access) }
     }
 
     /// Whether the file is there, with this content and this access.
     pub(super) fn holds(&self, file: &KeptFile) -> bool {
-        let path = self.path.join(file.name);
+        let path = self.path.join(&file.name);
         let has_access = fs::symlink_metadata(&path).is_ok_and(|found| {
             found.mode() & 0o777 == file.access.mode
                 && file.access.group.is_none_or(|group| group == found.gid())
@@ -135,6 +150,11 @@ impl Disk {
     pub(super) fn link(&self, name: &str, target: &str) -> Result<(), Error> {
         self.remove(name)?;
         self.step(|| symlink(target, self.path.join(name)))
+    }
+
+    pub(super) fn hard_link(&self, name: &str, file: &str) -> Result<(), Error> {
+        self.remove(name)?;
+        self.step(|| fs::hard_link(self.path.join(file), self.path.join(name)))
     }
 
     pub(super) fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
@@ -154,15 +174,15 @@ impl Disk {
     }
 
     pub(super) fn sync(&self) -> Result<(), Error> {
-        self.step(|| self.lock.sync_all())
+        self.step(|| File::open(&self.path)?.sync_all())
     }
 
-    fn write_scratch(&self, text: &str, access: Access) -> Result<(), Error> {
-        self.remove(SCRATCH)?;
+    fn write_new(&self, name: &str, text: &str, access: Access) -> Result<(), Error> {
+        self.remove(name)?;
         // `create_new` follows no link, and the file is private from its first moment.
         let mut options = OpenOptions::new();
         options.write(true).create_new(true).mode(0o600);
-        let mut file = self.step(|| options.open(self.path.join(SCRATCH)))?;
+        let mut file = self.step(|| options.open(self.path.join(name)))?;
         if let Some(group) = access.group {
             give_to_group(&file, group)?;
         }
@@ -181,11 +201,29 @@ impl Disk {
     }
 }
 
-impl Drop for Disk {
+/// An `flock` on a file or a folder.
+struct Lock(File);
+
+impl Lock {
+    fn is_on(&self, path: &Path) -> bool {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        fs::metadata(path).map(identity).ok() == self.0.metadata().map(identity).ok()
+    }
+}
+
+impl Drop for Lock {
     /// Closing is not enough while a child that the host has just forked shares the descriptor.
     fn drop(&mut self) {
-        let _ = self.lock.unlock();
+        let _ = self.0.unlock();
     }
+}
+
+/// It is opened for reading, so that one that exists can be locked on a read-only disk.
+fn open_lock_file(path: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags, open};
+    let flags =
+        OFlags::RDONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(open(path, flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
 fn give_to_group(file: &File, group: u32) -> Result<(), Error> {

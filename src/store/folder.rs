@@ -8,10 +8,10 @@ use std::time::SystemTime;
 use rustls::crypto::CryptoProvider;
 
 use super::disk::Disk;
-use super::names::{self, CURRENT, PENDING, PREVIOUS, REFUSAL, STATE, UPDATED};
+use super::names::{self, CURRENT, PENDING, PREVIOUS, REFUSAL, SCRATCH, STATE, Suffix, UPDATED};
 use super::reader::Located;
 use super::{Access, FolderReader, KeptFile, records};
-use crate::certificate::{FolderContents, Pair, Records};
+use crate::certificate::{FolderContents, Pair, Profile, Records};
 use crate::{Error, ErrorKind};
 
 /// A locked folder.
@@ -20,25 +20,39 @@ pub(crate) struct Folder {
     provider: Arc<CryptoProvider>,
     /// Files that it was told to keep in place.
     kept: Vec<KeptFile>,
+    options: FolderOptions,
+}
+
+/// How a folder is kept.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FolderOptions {
     /// Who may read the separate key file, if separate files are wanted.
-    split: Option<Access>,
+    pub(crate) split_files: Option<Access>,
+    /// A stock kubelet, which takes no lock, owns the folder. None of its files is removed, and no
+    /// pair counts but the one that it has linked.
+    pub(crate) is_guest: bool,
 }
 
 impl Folder {
     /// Locks the folder and changes nothing in it. Also returns the best whole pair that it holds.
     pub(crate) fn open(
         path: &Path,
+        profile: &'static Profile,
         provider: Arc<CryptoProvider>,
-        split: Option<Access>,
+        options: FolderOptions,
         now: SystemTime,
     ) -> Result<(Self, Option<Pair>), Error> {
-        let folder = Self { disk: Disk::lock(path)?, provider, kept: Vec::new(), split };
-        let best = folder.reader().best(now)?.map(|located| located.pair);
+        let folder = Self { disk: Disk::lock(path, profile)?, provider, kept: Vec::new(), options };
+        let best = if options.is_guest {
+            folder.reader().current().ok()
+        } else {
+            folder.reader().best(now)?.map(|located| located.pair)
+        };
         // With a pair to serve, a folder that cannot be written is trouble to report and wait out.
         if best.is_none() {
             folder.disk.check_writable()?;
         }
-        if let Some(group) = split.and_then(|access| access.group) {
+        if let Some(group) = options.split_files.and_then(|access| access.group) {
             folder.disk.check_group(group)?;
         }
         if let Err(error) = folder.reader().pending()
@@ -54,7 +68,11 @@ impl Folder {
     }
 
     pub(crate) fn reader(&self) -> FolderReader<'_> {
-        FolderReader { path: self.disk.path(), provider: &self.provider }
+        FolderReader {
+            path: self.disk.path(),
+            profile: self.disk.profile,
+            provider: &self.provider,
+        }
     }
 
     /// Reports what the folder holds. One that was removed is made and locked again.
@@ -63,9 +81,10 @@ impl Folder {
         let reader = self.reader();
         let linked = reader.current().ok();
         let split = linked.iter().flat_map(|pair| self.split_files(pair)).collect::<Vec<_>>();
-        let has_named_key = [CURRENT, PREVIOUS, PENDING].iter().any(|name| self.disk.has(name));
+        let has_named_key =
+            [CURRENT, PREVIOUS, PENDING].into_iter().any(|file| self.disk.has(&self.name(file)));
         Ok(FolderContents {
-            is_kubelets_link: fs::read_link(self.path(CURRENT)).is_ok_and(|it| it.is_absolute()),
+            is_kubelets_link: reader.is_kubelets_link(),
             has_key_files: has_named_key || !reader.dated().is_empty(),
             records: Records {
                 request: reader.pending().ok(),
@@ -87,17 +106,17 @@ impl Folder {
     /// Saves the records, and removes the files of those that are absent.
     pub(crate) fn write_records(&mut self, records: &Records) -> Result<(), Error> {
         self.disk.relock()?;
-        self.disk.remove(names::SCRATCH)?;
+        self.disk.remove(&self.name(SCRATCH))?;
         // A refusal is saved before its request is forgotten, so that no crash loses both. A
         // request is saved before the state says that one was made.
-        for (name, text) in [
+        for (file, text) in [
             (REFUSAL, records.refusal.as_ref().map(|it| records::format_refusal(it).into())),
             (PENDING, records.request.as_ref().map(records::format_request)),
             (STATE, records::format_state(&records.state).map(Into::into)),
         ] {
             match text {
-                Some(text) => self.disk.ensure(&KeptFile::private(name, text))?,
-                None => self.disk.remove(name)?,
+                Some(text) => self.disk.ensure(&KeptFile::private(self.name(file), text))?,
+                None => self.disk.remove(&self.name(file))?,
             }
         }
         Ok(())
@@ -105,7 +124,7 @@ impl Folder {
 
     /// Writes the separate files of the linked pair, if they are wanted.
     pub(crate) fn write_split_files(&mut self) -> Result<(), Error> {
-        if self.split.is_none() {
+        if self.options.split_files.is_none() {
             return Ok(());
         }
         self.disk.relock()?;
@@ -133,23 +152,42 @@ impl Folder {
         let holds_pair = |file: &String| {
             reader.read_pair(file).is_ok_and(|found| found.certificate == pair.certificate)
         };
-        let linked = Some(reader.target(CURRENT)).filter(|file| names::is_dated(file));
+        let linked =
+            Some(reader.target(CURRENT)).filter(|file| names::is_dated(reader.profile, file));
         let file = match linked.into_iter().chain(reader.dated().pop()).find(holds_pair) {
             Some(file) => file,
             None => {
-                let unused = (0..).map(|n| names::dated(now, n)).find(|name| !self.disk.has(name));
+                let unused = (0..)
+                    .map(|n| names::dated(reader.profile, now, n))
+                    .find(|name| !self.disk.has(name));
                 let file = unused.unwrap_or_default();
                 self.disk.put(&file, &pair.to_pem(), Access::OWNER)?;
                 file
             }
         };
-        if !fs::read_link(self.path(CURRENT)).is_ok_and(|link| link == Path::new(&file)) {
-            self.disk.link(UPDATED, &file)?;
-            self.disk.rename(UPDATED, CURRENT)?;
-            self.disk.sync()?;
+        self.link_to(&file)?;
+        if self.options.is_guest {
+            return Ok(());
         }
-        self.disk.remove(UPDATED)?;
+        self.disk.remove(&self.name(UPDATED))?;
         self.retire_all_but(&file, outgoing)
+    }
+
+    fn link_to(&self, file: &str) -> Result<(), Error> {
+        let current = self.name(CURRENT);
+        let link = fs::read_link(self.path(&current)).ok();
+        if link.as_deref() == Some(Path::new(file)) {
+            return Ok(());
+        }
+        // The kubelet may be staging a link of its own at this moment.
+        let staged = self.name(if self.options.is_guest { SCRATCH } else { UPDATED });
+        self.disk.link(&staged, file)?;
+        if self.options.is_guest && link.is_none() && self.disk.has(&current) {
+            // It is a file, and the only copy. A rename would leave a moment with no current pair.
+            self.disk.hard_link(&self.name(PREVIOUS), &current)?;
+        }
+        self.disk.rename(&staged, &current)?;
+        self.disk.sync()
     }
 
     /// Renames the outgoing pair to the previous one, which is the step that a stock kubelet's file
@@ -165,17 +203,21 @@ impl Folder {
         for file in others.iter().filter(|file| Some(*file) != previous.as_ref()) {
             self.disk.remove(file)?;
         }
-        previous.map_or(Ok(()), |file| self.disk.rename(&file, PREVIOUS))
+        previous.map_or(Ok(()), |file| self.disk.rename(&file, &self.name(PREVIOUS)))
+    }
+
+    fn name(&self, file: Suffix) -> String {
+        file.of(self.disk.profile)
     }
 
     fn split_files(&self, pair: &Pair) -> Vec<KeptFile> {
-        let Some(access) = self.split else {
+        let Some(access) = self.options.split_files else {
             return Vec::new();
         };
         // The certificate comes second, as it is the file that consumers watch.
         vec![
-            KeptFile { name: names::SPLIT_KEY, text: pair.key.to_pem(), access },
-            KeptFile::public(names::SPLIT_CERTIFICATE, pair.certificate.to_pem()),
+            KeptFile { name: self.name(names::SPLIT_KEY), text: pair.key.to_pem(), access },
+            KeptFile::public(self.name(names::SPLIT_CERTIFICATE), pair.certificate.to_pem()),
         ]
     }
 }

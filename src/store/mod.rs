@@ -10,5 +10,5 @@ mod records;
 mod tests;
 
 pub(crate) use disk::{Access, KeptFile};
-pub(crate) use folder::Folder;
+pub(crate) use folder::{Folder, FolderOptions};
 pub(crate) use reader::FolderReader;

@@ -2,32 +2,45 @@
 
 use std::time::SystemTime;
 
-pub(crate) const CURRENT: &str = "kubelet-server-current.pem";
-pub(crate) const PREVIOUS: &str = "kubelet-server-previous.pem";
+use crate::certificate::Profile;
+
+/// A file that each profile has one of. This is what follows the profile's prefix.
+#[derive(Clone, Copy)]
+pub(crate) struct Suffix(&'static str);
+
+pub(crate) const CURRENT: Suffix = Suffix("current.pem");
+pub(crate) const PREVIOUS: Suffix = Suffix("previous.pem");
 /// The link that is about to become the current one. The kubelet stages it under this name too.
-pub(crate) const UPDATED: &str = "kubelet-server-updated.pem";
-pub(crate) const PENDING: &str = "kubelet-server-pending.pem";
-pub(crate) const REFUSAL: &str = "kubelet-server-refusal.json";
-pub(crate) const STATE: &str = "kubelet-server-state.json";
-pub(crate) const SPLIT_CERTIFICATE: &str = "kubelet-server-cert.pem";
-pub(crate) const SPLIT_KEY: &str = "kubelet-server-key.pem";
+pub(super) const UPDATED: Suffix = Suffix("updated.pem");
+pub(super) const PENDING: Suffix = Suffix("pending.pem");
+pub(super) const REFUSAL: Suffix = Suffix("refusal.json");
+pub(super) const STATE: Suffix = Suffix("state.json");
+pub(super) const SPLIT_CERTIFICATE: Suffix = Suffix("cert.pem");
+pub(super) const SPLIT_KEY: Suffix = Suffix("key.pem");
+/// Where a file is written before it gets its name.
+pub(super) const SCRATCH: Suffix = Suffix("scratch.tmp");
+
 pub(crate) const CA_PAIR: &str = "kubelet-server-ca.pem";
 pub(crate) const CA: &str = "ca.crt";
-/// Where a file is written before it gets its name.
-pub(crate) const SCRATCH: &str = "kubelet-server-scratch.tmp";
 
-/// The kubelet's name for a pair stored at `time`, with a suffix after the first in one second.
-pub(super) fn dated(time: SystemTime, repeat: u32) -> String {
-    let date = crate::text::time(time).replace(['T', ':'], "-").replace('Z', "");
-    match repeat {
-        0 => format!("{PREFIX}{date}.pem"),
-        _ => format!("{PREFIX}{date}_{repeat:03}.pem"),
+impl Suffix {
+    /// The whole name.
+    pub(crate) fn of(self, profile: &Profile) -> String {
+        format!("{}-{}", profile.file_prefix, self.0)
     }
 }
 
-pub(super) fn is_dated(name: &str) -> bool {
-    let date = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(".pem"));
-    date.is_some_and(|date| date.starts_with(|c: char| c.is_ascii_digit()))
+/// The kubelet's name for a pair stored at `time`, with a suffix after the first in one second.
+pub(super) fn dated(profile: &Profile, time: SystemTime, repeat: u32) -> String {
+    let (prefix, date) = (profile.file_prefix, crate::text::time_in_file_name(time));
+    match repeat {
+        0 => format!("{prefix}-{date}.pem"),
+        _ => format!("{prefix}-{date}_{repeat:03}.pem"),
+    }
 }
 
-const PREFIX: &str = "kubelet-server-";
+pub(super) fn is_dated(profile: &Profile, name: &str) -> bool {
+    let rest = name.strip_prefix(profile.file_prefix).and_then(|rest| rest.strip_prefix('-'));
+    let date = rest.and_then(|rest| rest.strip_suffix(".pem"));
+    date.is_some_and(|date| date.starts_with(|c: char| c.is_ascii_digit()))
+}

@@ -1,20 +1,21 @@
 //! Reads a certificate folder. It takes no lock and changes nothing.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustls::crypto::CryptoProvider;
 
-use super::names::{self, CURRENT, PREVIOUS, UPDATED};
+use super::names::{self, CURRENT, PREVIOUS, Suffix, UPDATED};
 use super::records;
-use crate::certificate::{Pair, PendingRequest, Refusal, SavedState};
+use crate::certificate::{Pair, PendingRequest, Profile, Refusal, SavedState};
 use crate::{Error, ErrorKind, files};
 
-/// A view of a folder, ours or a kubelet's.
+/// A view of one profile's files in a folder, ours or a kubelet's.
 #[derive(Clone, Copy)]
 pub(crate) struct FolderReader<'a> {
     pub(crate) path: &'a Path,
+    pub(crate) profile: &'static Profile,
     pub(crate) provider: &'a CryptoProvider,
 }
 
@@ -32,21 +33,30 @@ impl FolderReader<'_> {
         located.map(|located| located.pair)
     }
 
+    /// Whether the current link is absolute, as only a stock kubelet writes it.
+    pub(crate) fn is_kubelets_link(&self) -> bool {
+        fs::read_link(self.path_of(CURRENT)).is_ok_and(|target| target.is_absolute())
+    }
+
+    pub(crate) fn path_of(&self, file: Suffix) -> PathBuf {
+        self.path.join(file.of(self.profile))
+    }
+
     /// The request that waits for its answer.
     pub(crate) fn pending(&self) -> Result<PendingRequest, Error> {
-        let path = self.path.join(names::PENDING);
-        records::parse_request(&files::read(&path)?, self.provider)
+        let path = self.path_of(names::PENDING);
+        records::parse_request(self.profile, &files::read(&path)?, self.provider)
             .map_err(|error| error.about(path.display()))
     }
 
     /// The last refusal, unless a certificate was stored since.
     pub(crate) fn refusal(&self) -> Option<Refusal> {
-        records::parse_refusal(&files::read(&self.path.join(names::REFUSAL)).ok()?)
+        records::parse_refusal(&files::read(&self.path_of(names::REFUSAL)).ok()?)
     }
 
     /// A damaged file costs at most one more request, so it counts as none.
     pub(crate) fn state(&self) -> SavedState {
-        let text = files::read(&self.path.join(names::STATE)).unwrap_or_default();
+        let text = files::read(&self.path_of(names::STATE)).unwrap_or_default();
         serde_json::from_str(&text).unwrap_or_default()
     }
 
@@ -58,13 +68,13 @@ impl FolderReader<'_> {
 
     /// The file that `name` stands for. A link is followed by its base name, because a kubelet's
     /// is absolute and the folder may be mounted elsewhere.
-    pub(super) fn target(&self, name: &str) -> String {
-        let link = fs::read_link(self.path.join(name)).ok();
+    pub(super) fn target(&self, name: Suffix) -> String {
+        let link = fs::read_link(self.path_of(name)).ok();
         let base = link.as_deref().and_then(Path::file_name).and_then(|base| base.to_str());
-        base.unwrap_or(name).to_owned()
+        base.map_or_else(|| name.of(self.profile), str::to_owned)
     }
 
-    pub(super) fn follow(&self, name: &str) -> Result<Located, Error> {
+    pub(super) fn follow(&self, name: Suffix) -> Result<Located, Error> {
         let file = self.target(name);
         Ok(Located { pair: self.read_pair(&file)?, file })
     }
@@ -80,7 +90,7 @@ impl FolderReader<'_> {
             }
             Err(error) => error,
         };
-        let files = [PREVIOUS.to_owned()].into_iter().chain(self.dated());
+        let files = [PREVIOUS.of(self.profile)].into_iter().chain(self.dated());
         let fallback = files
             .filter_map(|file| Some(Located { pair: self.read_pair(&file).ok()?, file }))
             .filter(|located| now < located.pair.certificate.not_after())
@@ -90,7 +100,7 @@ impl FolderReader<'_> {
             });
         match &fallback {
             Some(Located { file, .. }) => tracing::warn!("falling back to {file}: {damage}"),
-            None if fs::symlink_metadata(self.path.join(CURRENT)).is_ok() => {
+            None if fs::symlink_metadata(self.path_of(CURRENT)).is_ok() => {
                 tracing::warn!("the stored pair is damaged, so a new one is needed: {damage}");
             }
             None => {}
@@ -104,13 +114,13 @@ impl FolderReader<'_> {
         let mut dated = entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_dir()))
             .filter_map(|entry| entry.file_name().into_string().ok())
-            .filter(|name| names::is_dated(name))
+            .filter(|name| names::is_dated(self.profile, name))
             .collect::<Vec<_>>();
         dated.sort();
         dated
     }
 
-    fn is_denied(&self, name: &str) -> bool {
+    fn is_denied(&self, name: Suffix) -> bool {
         let opened = fs::File::open(self.path.join(self.target(name)));
         opened.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
     }

@@ -6,11 +6,12 @@ use rustls::crypto::CryptoProvider;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::certificate::{ClusterId, KeyedRequest, PendingRequest, Refusal, SavedState};
+use crate::certificate::{ClusterId, KeyedRequest, PendingRequest, Profile, Refusal, SavedState};
 use crate::condition::Condition;
 use crate::{Error, Reason, clock, text};
 
 pub(super) fn parse_request(
+    profile: &'static Profile,
     text: &str,
     provider: &CryptoProvider,
 ) -> Result<PendingRequest, Error> {
@@ -18,7 +19,7 @@ pub(super) fn parse_request(
     let since = since.and_then(|time| humantime::parse_rfc3339(time.trim()).ok());
     let cluster = text.lines().filter_map(|line| line.strip_prefix(CLUSTER_CA));
     Ok(PendingRequest {
-        keyed: KeyedRequest::from_pem(text, provider)?,
+        keyed: KeyedRequest::from_pem(profile, text, provider)?,
         since: since.unwrap_or_else(SystemTime::now),
         cluster: ClusterId(cluster.map(|line| line.trim().to_owned()).collect()),
     })

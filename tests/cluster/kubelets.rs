@@ -1,15 +1,19 @@
 //! Both ways of use, each ending with the API server verifying the node by its IP.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
 use crate::common::pki::subject;
 use crate::common::process::{BINARY, Signal};
 use crate::common::{CURRENT, eventually, stored, tls};
-use crate::harness::{REQUESTS, SIGNED, TestNode, embedded, spawn, text};
-use crate::{IP, ROTATIONS, SECOND_IP};
+use crate::harness::joining::{JOINABLE, JOINERS};
+use crate::harness::{REQUESTS, SIGNED, TestNode, embedded, free_port, spawn, text};
+use crate::{ERRORS, IP, ROTATIONS, SECOND_IP};
 
 const RUNS: &str = "kubelet_certs_on_change_runs_total{result=\"success\"}";
 
@@ -47,6 +51,8 @@ fn linked_into_the_example_kubelet() {
             ca.display()
         ),
     );
+    // Its kubeconfig embeds a pair, with which it asks for one that it can rotate.
+    SIGNED.approve(&eventually("its client request", || node.client_requests().pop()));
     kubelet.logs("WaitingForIP");
     verifies_after_each_approval(&node);
     assert!(kubelet.is_running());
@@ -61,6 +67,84 @@ fn linked_into_the_example_kubelet() {
         spawn(node.dir(), &format!("openssl s_client -tls1_2 -connect {SECOND_IP}:{port}"))
             .finish();
     assert!(anonymous.code != Some(0) && anonymous.stderr.contains("alert"), "{anonymous:?}");
+}
+
+#[test]
+fn the_example_joins_with_a_token_and_rotates_both_certificates_under_load() {
+    const ROTATION_COUNT: usize = 3;
+    let (plane, node) = (&*JOINABLE, JOINABLE.unregistered("joins"));
+    let token = plane.token(JOINERS);
+    fs::remove_file(node.kubeconfig()).unwrap();
+    fs::write(node.dir().join("token"), &token.text).unwrap();
+    let port = free_port();
+    let start = |flags: &str| {
+        let example = Path::new(BINARY).with_file_name("examples/kubelet");
+        let words = format!(
+            "{} --client-ca-file {}/ca.crt --kubeconfig kubelet.conf --cert-dir pki --port {port} \
+             --hostname-override joins --cloud-provider external {flags}",
+            example.display(),
+            plane.dir().display(),
+        );
+        spawn(node.dir(), &words)
+    };
+    let load = "--node-status-update-frequency 5ms";
+    let kubelet = start(&format!("--server {} --token-file token {load}", plane.url()));
+    node.await_kubelet();
+    node.set_addresses(&[IP]);
+    node.approve_next();
+    eventually("the API server to verify the node", || node.health().ok());
+
+    let client = tls::client(&plane.ca.pem, Some(&node.credentials.pem()));
+    let address = format!("{IP}:{port}").parse().unwrap();
+    let (served, is_done) = (Mutex::new(HashSet::new()), AtomicBool::new(false));
+    let heartbeats = || plane.calls(&node.user()).iter().filter(|it| it["verb"] == "patch").count();
+    let rotate = || {
+        for round in 1..=ROTATION_COUNT {
+            let old = node.client_certificate();
+            kubelet.signal(Signal::USR1);
+            node.approve_next();
+            eventually("both new certificates", || {
+                let is_served = served.lock().unwrap().len() > round;
+                (is_served && node.client_certificate() != old).then_some(())
+            });
+            let before = heartbeats();
+            eventually("more calls", || (heartbeats() > before + 100).then_some(()));
+        }
+    };
+    served.lock().unwrap().insert(tls::dial(&client, address).unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut dials = 0;
+            while !is_done.load(Ordering::Relaxed) {
+                dials += 1;
+                let leaf = tls::dial(&client, address).unwrap();
+                served.lock().unwrap().insert(leaf);
+                node.health().unwrap();
+            }
+            println!("{dials} handshakes, as many proxied calls, {} heartbeats", heartbeats());
+        });
+        let rotated = scope.spawn(rotate).join();
+        is_done.store(true, Ordering::Relaxed);
+        rotated.unwrap();
+    });
+
+    let metrics = text(&plane.get(&format!("{}/proxy/metrics", node.path())));
+    let value = |series| crate::common::sample(&metrics, series).unwrap();
+    let client_errors = "kubelet_certificate_manager_client_expiration_renew_errors";
+    assert_eq!([value(ERRORS), value(client_errors)], [0.0; 2]);
+    assert_eq!((value("kubelet_certificate_manager_client_ttl_seconds") / 86_400.0).round(), 365.0);
+    assert!(!kubelet.log().contains("failed"), "{}", kubelet.log());
+    kubelet.signal(Signal::TERM);
+    let ended = kubelet.finish();
+    assert_eq!(ended.code, Some(0), "{ended:#?}");
+    token.assert_not_leaked(&ended.stderr, node.dir());
+
+    // From now on it needs no token, and no request.
+    let _kubelet = start("");
+    eventually("the API server to verify it again", || node.health().ok());
+    let own = std::iter::repeat_n(node.user(), ROTATION_COUNT);
+    assert_eq!(node.client_requesters(), Vec::from_iter([token.user].into_iter().chain(own)));
+    assert_eq!(node.requests().len(), 1 + ROTATION_COUNT);
 }
 
 #[test]

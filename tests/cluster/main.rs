@@ -3,6 +3,7 @@
 mod api_faults;
 mod approver;
 mod check;
+mod client;
 #[path = "../common/mod.rs"]
 mod common;
 mod credentials;

@@ -39,6 +39,8 @@ fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
     let (reference, monitors) = reference.split_once("\n## The monitor\n").unwrap();
     let (_, reference) = reference.split_once("\n## The kubelet's own names\n").unwrap();
     let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
+    // Only a library host has those of the client certificate, and the manager's tests hold them.
+    let rows = rows.filter(|(name, _)| !name.starts_with("kubelet_certificate_manager_client_"));
     let documented = rows.map(|(name, rest)| (name, rest.split(' ').next().unwrap()));
     assert_eq!(documented.collect::<BTreeSet<_>>(), types.collect());
 

@@ -1,9 +1,11 @@
 //! The manager through its public API, with the in-memory signer and tokio's paused clock.
 
 mod answers;
+mod client;
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
+mod hosts;
 mod lifecycle;
 mod metrics;
 

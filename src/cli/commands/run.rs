@@ -10,6 +10,7 @@ use tokio::signal::unix::SignalKind;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use crate::certificate::Profile;
 use crate::cli::flags::{self, GateFlags};
 use crate::cli::sidecar::systemd;
 use crate::cli::sidecar::{self, KubeletCondition, Sidecar, SidecarSettings};
@@ -185,7 +186,7 @@ impl Run {
             return Ok((self.builder(Some(name), metrics)?.standalone(addresses)?, None));
         }
         let source = flags::kubeconfig(self.kubeconfig.clone(), None);
-        let source = source.unwrap_or_else(|| Source::file("/etc/kubernetes/kubelet.conf".into()));
+        let source = source.unwrap_or_else(|| Source::file(flags::KUBELET_CONF.into()));
         let (built, api) = self.builder(self.node_name.clone(), metrics)?.for_cluster(source)?;
         Ok((built, Some(api)))
     }
@@ -205,7 +206,8 @@ impl Run {
         }
         if self.split_files {
             let for_group = |group| Access { mode: 0o640, group: Some(group) };
-            builder.sidecar.split_files = Some(self.key_group.map_or(Access::OWNER, for_group));
+            builder.sidecar.folder.split_files =
+                Some(self.key_group.map_or(Access::OWNER, for_group));
         }
         if self.placeholder {
             let node_ips = self.node_ip.clone().unwrap_or_default();
@@ -249,10 +251,10 @@ impl Run {
             timeout_at(deadline, sidecar.finish(&status)).await.map_err(|_| timed_out(why))??;
         }
 
-        let path = |name| text::printable(&self.cert_dir.join(name).to_string_lossy());
+        let path = |name: &str| text::printable(&self.cert_dir.join(name).to_string_lossy());
         let when = |time| text::moment(time, SystemTime::now());
         let fields = [
-            ("Certificate", Some(path(names::CURRENT))),
+            ("Certificate", Some(path(&names::CURRENT.of(Profile::SERVING)))),
             ("CA", self.standalone.then(|| path(names::CA))),
             ("Covers", status.certificate().map(|it| text::list(it.names()))),
             ("Expires", status.certificate().map(|it| when(it.not_after()))),

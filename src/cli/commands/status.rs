@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::certificate::{PendingRequest, Refusal, Trust};
+use crate::certificate::{PendingRequest, Profile, Refusal, Trust};
 use crate::cli::check::{NodeFiles, Stored, StoredStandard, Verdict, read_addresses};
 use crate::cli::{flags, output};
 use crate::cluster::{Api, Source};
@@ -71,7 +71,7 @@ impl Show {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
         let provider = crypto::provider();
         let folder = self.cert_dir.clone().unwrap_or_else(|| flags::CERT_DIR.into());
-        let reader = FolderReader { path: &folder, provider: &provider };
+        let reader = FolderReader { path: &folder, profile: Profile::SERVING, provider: &provider };
         let is_from_folder = self.cert_file.is_none();
         let files = NodeFiles { reader, is_default: is_from_folder && self.cert_dir.is_none() };
         let stored = match &self.cert_file {

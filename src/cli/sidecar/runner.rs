@@ -11,6 +11,7 @@ use super::handover::Handover;
 use super::kubelet::{self, KubeletState};
 use super::metrics::SidecarMetrics;
 use crate::backoff::doubling;
+use crate::certificate::Profile;
 use crate::cli::probe::Prober;
 use crate::clock::{Clock, WAKE_UP};
 use crate::cluster::{Api, ClusterEvent};
@@ -70,10 +71,10 @@ impl Sidecar {
             // With no record, the kubelet is taken to have started with what is stored.
             Err(_) => stored.clone(),
         };
-        let previous = cert_dir.join(names::PREVIOUS);
+        let previous = cert_dir.join(names::PREVIOUS.of(Profile::SERVING));
         let previous = files::off_runtime(move || files::read(&previous)).await;
         let previous = previous.and_then(|text| Certificate::from_pem(&text)).ok();
-        let (clock, file) = (Clock::system(), cert_dir.join(names::CURRENT));
+        let (clock, file) = (Clock::system(), cert_dir.join(names::CURRENT.of(Profile::SERVING)));
         let (interval, rng) = (settings.min_interval, crypto::jitter());
         let sidecar = Self {
             handover: Handover::new(handed.clone(), stored.as_ref(), interval, clock.now(), rng),

@@ -7,7 +7,7 @@ use super::world::{Folder, World};
 use crate::certificate::{KeyedRequest, Pair, Records};
 use crate::clock::between;
 use crate::rotation::{Action, NodeState, Stage, Write};
-use crate::{Certificate, Name, Reason, Template};
+use crate::{Certificate, Name, Reason};
 
 #[derive(Default)]
 pub(super) struct Auditor {
@@ -98,6 +98,7 @@ impl Auditor {
             Action::EndCall => check_giving_up(world),
             Action::Write(Write::Pair(pair)) => check_pair_write(world, pair),
             Action::Write(Write::Records(records)) => check_records_write(world, records),
+            Action::Write(Write::Kubeconfig) => check_kubeconfig_write(world),
             Action::CountFailure(
                 Reason::Denied | Reason::SigningFailed | Reason::BadCertificate,
             ) => {
@@ -120,6 +121,8 @@ impl Auditor {
         let linked = linked.ok_or("there is no good certificate, long after the faults stopped")?;
         ensure(served == Some(linked), "it serves another certificate than the folder has")?;
         ensure(count_lacking(world, linked) == 0, "the certificate lacks an address")?;
+        let is_named = world.is_link_named == world.settings.writes_kubeconfig;
+        ensure(is_named, "the kubeconfig does not name the client certificate")?;
         let is_renewing = world.folder.records.request.is_some();
         let reason = world.rotation.condition(world.now()).reason;
         ensure(is_renewing || reason == Reason::Ready, "it still reports trouble")?;
@@ -157,11 +160,17 @@ fn check_filing(world: &mut World, keyed: &KeyedRequest) -> Verdict {
     let last = world.auditor.last_submitted.replace(request.name().to_owned());
     let is_first_time = last.as_deref() != Some(request.name());
     ensure(is_saved || !is_first_time, "it files a request whose key is not saved")?;
+    let profile = world.settings.profile;
+    ensure(request.signer_name() == profile.signer_name, "it asks another signer")?;
+    if !profile.needs_node {
+        let is_wanted = request.names().is_empty() && request.node_name() == world.node_name;
+        return ensure(is_wanted, "it files for more than the node's own subject");
+    }
     let is_enough = |name: &Name| name.is_ip() || world.settings.gates.allow_dns_only_node_csr;
     ensure(request.names().iter().any(is_enough), "it files a request with no IP")?;
     let is_tainted = matches!(world.node, NodeState::Found { awaits_cloud_provider: true, .. });
     let is_wanted =
-        request.names() == wanted(world).names() && request.node_name() == world.node_name;
+        request.names() == world.wanted().names() && request.node_name() == world.node_name;
     ensure(is_wanted && !is_tainted, "it files for names that are not wanted")
 }
 
@@ -179,7 +188,7 @@ fn check_giving_up(world: &World) -> Verdict {
             Err("it gives up an approved request".into())
         }
         Some(State::Waiting(Stage::AwaitingApproval)) => ensure(
-            keyed.request.names() != wanted(world).names(),
+            keyed.request.names() != world.wanted().names(),
             "it gives up a request that is right",
         ),
         _ => Ok(()),
@@ -223,6 +232,14 @@ fn check_pair_write(world: &mut World, pair: &Pair) -> Verdict {
     Ok(())
 }
 
+fn check_kubeconfig_write(world: &World) -> Verdict {
+    ensure(world.has_kubeconfig, "it writes a kubeconfig that a reset removed")?;
+    let is_usable = world.linked().is_some_and(|linked| {
+        is_in_date(linked, world.now().wall) && linked.belongs_to(&world.node_name)
+    });
+    ensure(is_usable, "it has the kubeconfig name a pair that is of no use")
+}
+
 fn check_records_write(world: &mut World, records: &Records) -> Verdict {
     let auditor = &mut world.auditor;
     let name = records.request.as_ref().map(|pending| pending.keyed.request.name());
@@ -242,10 +259,6 @@ fn ensure(holds: bool, violation: &str) -> Verdict {
     holds.then_some(()).ok_or_else(|| violation.to_owned())
 }
 
-fn wanted(world: &World) -> Template {
-    Template::new(world.node.addresses())
-}
-
 fn is_in_date(certificate: &Certificate, now: SystemTime) -> bool {
     (certificate.not_before()..=certificate.not_after()).contains(&now)
 }
@@ -257,7 +270,7 @@ fn is_good(world: &World, certificate: &Certificate, now: SystemTime) -> bool {
 }
 
 fn count_lacking(world: &World, certificate: &Certificate) -> usize {
-    wanted(world).names().iter().filter(|name| !certificate.names().contains(name)).count()
+    world.wanted().names().iter().filter(|name| !certificate.names().contains(name)).count()
 }
 
 /// The share of its lifetime that has gone, by the node's clock.

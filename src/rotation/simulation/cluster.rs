@@ -136,7 +136,9 @@ impl Filed {
             (_, Behaviour::AnswersRubbish) => {
                 State::Ended(Reply::Issued(Err(Error::invalid("rubbish"))))
             }
-            (_, Behaviour::DropsAName) => issue(&request.names()[1..], now, lifetime),
+            (_, Behaviour::DropsAName) => {
+                issue(request.names().get(1..).unwrap_or_default(), now, lifetime)
+            }
             (_, Behaviour::Misdates(seconds)) => {
                 issue(request.names(), shift(now, seconds), lifetime)
             }

@@ -11,7 +11,7 @@ use crate::certificate::SavedState;
 use crate::clock::WAKE_UP;
 use crate::node::{AddressType, NodeAddress};
 use crate::rotation::NodeState;
-use crate::{Certificate, SignerError, Template};
+use crate::{Certificate, SignerError};
 
 /// It fails if the auditor objects to anything meanwhile.
 type Outcome = Result<(), String>;
@@ -144,7 +144,12 @@ fn suspend(world: &mut World) -> Outcome {
 /// A cloned image boots, or the kubeconfig becomes another node's.
 fn rename(world: &mut World) -> Outcome {
     world.node_name = format!("node-{}", world.rng.u32(..));
-    restart_or_notice(world);
+    // A client certificate's manager is told its name, and does not find it out.
+    if world.settings.profile.needs_node {
+        restart_or_notice(world)
+    } else {
+        world.restart()
+    }
     Ok(())
 }
 
@@ -190,7 +195,7 @@ pub(crate) fn empty_folder(world: &mut World) -> Outcome {
 
 /// A kubelet stores a good pair of its own, or something stores a worse one.
 fn other_program_writes(world: &mut World) -> Outcome {
-    let (node_name, template) = (world.node_name.clone(), Template::new(world.node.addresses()));
+    let (node_name, template) = (world.node_name.clone(), world.wanted());
     let (names, end) = (template.names(), world.cluster.lifetime.as_secs() as i64);
     let ours = known_good_certificate(world);
     let theirs = match world.rng.u8(0..6) {

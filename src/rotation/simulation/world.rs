@@ -14,7 +14,7 @@ use crate::rotation::{
     self, Action, Event, Inspection, Kubeconfig, NodeReport, NodeState, Pacing, Reply, Rotation,
     Settings, Stage, Write,
 };
-use crate::{Certificate, Error, FeatureGates, Name, Reason, SignerError};
+use crate::{Certificate, Error, FeatureGates, Name, Reason, SignerError, Template};
 
 pub(crate) struct World {
     pub(crate) rng: Rng,
@@ -34,6 +34,8 @@ pub(crate) struct World {
     pub(crate) is_disk_full: bool,
     pub(crate) is_kept_file_blocked: bool,
     pub(crate) has_kubeconfig: bool,
+    /// The kubeconfig names the current link, as a client certificate's manager has it do.
+    pub(crate) is_link_named: bool,
     /// The process is killed before it carries out this many more actions.
     pub(super) crash_after: Option<u32>,
 
@@ -77,6 +79,8 @@ impl World {
             gates: FeatureGates::default(),
             wants_placeholder: false,
             is_beside_kubelet: false,
+            is_guest: false,
+            writes_kubeconfig: false,
         };
         let cluster = Cluster::new(&mut rng, DAY, false);
         let nothing = Inspection { folder: None, signer_ca: None, kubeconfig: None };
@@ -95,6 +99,7 @@ impl World {
             is_disk_full: false,
             is_kept_file_blocked: false,
             has_kubeconfig: true,
+            is_link_named: false,
             crash_after: None,
             dialled: cluster.clone(),
             cluster,
@@ -112,16 +117,25 @@ impl World {
         world
     }
 
-    /// A node with random settings, which has no IP yet.
-    pub(super) fn random(seed: u64) -> Self {
+    /// The same node, with the manager of its client certificate.
+    pub(crate) fn client(seed: u64) -> Self {
         let mut world = Self::new(seed);
+        world.settings.profile = Profile::CLIENT;
+        world.settings.writes_kubeconfig = true;
+        world.restart();
+        world
+    }
+
+    /// A node with random settings, which has no IP yet.
+    pub(super) fn random(seed: u64, profile: &Profile) -> Self {
+        let mut world = if profile.needs_node { Self::new(seed) } else { Self::client(seed) };
         let rng = &mut world.rng;
         let lifetime =
             rng.choice([Duration::from_mins(10), DAY, 30 * DAY, YEAR, YEAR, YEAR]).unwrap();
         let has_separate_signer = rng.u8(0..4) == 0;
         world.cluster = Cluster::new(rng, lifetime, has_separate_signer);
         world.settings.gates.allow_dns_only_node_csr = rng.u8(0..4) == 0;
-        world.settings.wants_placeholder = rng.bool();
+        world.settings.wants_placeholder = rng.bool() && profile.needs_node;
         world.node = faults::node(&[]);
         world.restart();
         world
@@ -133,6 +147,11 @@ impl World {
 
     pub(super) fn true_time(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + 50 * YEAR + self.real
+    }
+
+    /// The names that a certificate should have now.
+    pub(super) fn wanted(&self) -> Template {
+        Template::new(if self.settings.profile.needs_node { self.node.addresses() } else { &[] })
     }
 
     pub(crate) fn linked(&self) -> Option<&Certificate> {
@@ -169,6 +188,10 @@ impl World {
 
     /// What the watch of the Node sends, once it has noticed the last change.
     pub(crate) fn report_node(&mut self) {
+        if !self.settings.profile.needs_node {
+            // There is no such watch, so a change is found at the next inspection.
+            return self.await_wake_up();
+        }
         let no_kubeconfig = || Condition::new(Reason::ApiUnreachable, "no kubeconfig");
         self.tell(Event::Node(NodeReport {
             name: Some(self.node_name.clone()),
@@ -265,8 +288,9 @@ impl World {
                 }))));
             }
             Action::MakeRequest { node_name, names } => {
+                let (profile, serial) = (self.settings.profile, self.rng.u64(..));
                 let made =
-                    KeyedRequest::unsigned(self.rng.u64(..), &node_name, names, SAMPLE.key.clone());
+                    KeyedRequest::unsigned(profile, serial, &node_name, names, SAMPLE.key.clone());
                 self.tell(Event::RequestMade(Ok(made)));
             }
             Action::Write(Write::KeptFiles) if self.is_kept_file_blocked => {
@@ -282,6 +306,7 @@ impl World {
                         self.folder.is_kubelets_link = false;
                     }
                     Write::Records(records) => self.folder.records = *records,
+                    Write::Kubeconfig => self.is_link_named = true,
                     Write::SplitFiles | Write::KeptFiles => {}
                 }
                 self.tell(Event::Written(Ok(())));

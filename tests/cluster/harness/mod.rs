@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cri;
+pub mod joining;
 pub mod kubelet;
 pub mod network;
 mod objects;
@@ -93,12 +94,18 @@ default={peer}"
         plane
     }
 
-    pub fn with_signer(mut self) -> Self {
+    pub fn with_signer(self) -> Self {
+        self.with_controllers("csrsigning")
+    }
+
+    fn with_controllers(mut self, controllers: &str) -> Self {
         self.others.push(spawn(
             self.dir(),
-            "kube-controller-manager --kubeconfig admin.conf --controllers=csrsigning \
-             --leader-elect=false \
-             --secure-port=0 --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key",
+            &format!(
+                "kube-controller-manager --kubeconfig admin.conf --controllers={controllers} \
+                 --leader-elect=false --secure-port=0 \
+                 --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key"
+            ),
         ));
         self
     }

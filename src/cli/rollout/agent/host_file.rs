@@ -2,9 +2,8 @@
 //!
 //! Every call here blocks, so that no signal can end an edit half way.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::fs::{self, Metadata};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -78,21 +77,7 @@ impl HostFile {
 
     /// Atomically, and with the owner and the mode of `like`.
     fn replace(&self, path: &Path, text: &str, like: Option<&Metadata>) -> io::Result<()> {
-        let draft = self.scratch.join(DRAFT);
-        let write = || {
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-            file.write_all(text.as_bytes())?;
-            if let Some(like) = like {
-                fchown(&file, Some(like.uid()), Some(like.gid()))?;
-                file.set_permissions(like.permissions())?;
-            }
-            file.sync_all()?;
-            fs::rename(&draft, path)?;
-            File::open(path.parent().unwrap_or(path))?.sync_all()
-        };
-        // A power cut can leave a draft, and so can a failure here. Mostly there is none to remove.
-        let _ = fs::remove_file(&draft);
-        write().inspect_err(|_| drop(fs::remove_file(&draft)))
+        files::replace(path, &self.scratch.join(DRAFT), text.as_bytes(), like)
     }
 
     fn metadata(&self) -> Result<Metadata, Error> {
