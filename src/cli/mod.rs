@@ -2,6 +2,7 @@
 
 mod api;
 mod approver;
+mod bootstrap;
 mod check;
 mod commands;
 mod flags;
@@ -27,7 +28,7 @@ use crate::{Error, ErrorKind};
 use commands::Command;
 use logging::LogFormat;
 
-/// Gets, rotates, approves and checks Kubernetes kubelet serving certificates
+/// Gets, rotates, approves and checks Kubernetes kubelet certificates
 #[derive(Parser)]
 #[command(name = "kubelet-certs", version, after_help = EXAMPLES)]
 struct Cli {

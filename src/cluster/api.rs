@@ -257,8 +257,9 @@ impl Connection {
         if code == 401 {
             self.is_suspect.store(true, Ordering::Relaxed);
             let expiry = self.credentials.client_pair.as_ref().map(|it| it.certificate.not_after());
-            if let Some(expiry) = expiry.filter(|expiry| *expiry < SystemTime::now()) {
-                return ApiError::ClientCertificateExpired(expiry);
+            if let Some(at) = expiry.filter(|expiry| *expiry < SystemTime::now()) {
+                let is_a_nodes = self.credentials.node_name().is_some();
+                return ApiError::ClientCertificateExpired { at, is_a_nodes };
             }
         }
         let retry_after = response.headers().get(header::RETRY_AFTER);

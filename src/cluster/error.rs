@@ -17,8 +17,11 @@ pub(crate) enum ApiError {
     Unreachable(Error),
     /// The credentials are another node's.
     WrongIdentity(String),
-    /// The API server answered 401, and the client certificate expired at this time.
-    ClientCertificateExpired(SystemTime),
+    /// The API server answered 401, and the client certificate has expired.
+    ClientCertificateExpired {
+        at: SystemTime,
+        is_a_nodes: bool,
+    },
     TooLarge,
     Refused {
         code: u16,
@@ -34,7 +37,7 @@ impl ApiError {
     pub(crate) fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
-            Self::ClientCertificateExpired(_) => Some(401),
+            Self::ClientCertificateExpired { .. } => Some(401),
             _ => None,
         }
     }
@@ -73,11 +76,11 @@ impl ApiError {
     pub(super) fn condition(&self) -> Condition {
         let forbidden = Condition::new(Reason::Forbidden, self);
         match self {
-            Self::ClientCertificateExpired(_) => forbidden.with_cure(
-                "The kubelet cannot renew it any more. Put a new token from `kubeadm token create` \
-                 in the kubelet's --bootstrap-kubeconfig, and restart the kubelet.",
+            Self::ClientCertificateExpired { is_a_nodes: true, .. } => forbidden.with_cure(
+                "The kubelet cannot renew it any more. Get a token with `kubeadm token create`, and \
+                 give it to `kubelet-certs bootstrap --token-file -` on this node.",
             ),
-            Self::Refused { code: 401, .. } => forbidden.with_cure(
+            _ if self.code() == Some(401) => forbidden.with_cure(
                 "Use a kubeconfig that this cluster issued, or replace its token, and check the \
                  node's clock.",
             ),
@@ -98,10 +101,10 @@ impl fmt::Display for ApiError {
         match self {
             Self::Local(error) | Self::Unreachable(error) => error.fmt(f),
             Self::Unsendable(cause) | Self::WrongIdentity(cause) => f.write_str(cause),
-            Self::ClientCertificateExpired(time) => write!(
+            Self::ClientCertificateExpired { at, .. } => write!(
                 f,
                 "the API server does not accept the client certificate (401), which expired at {}",
-                text::time(*time)
+                text::time(*at)
             ),
             Self::TooLarge => {
                 f.write_str("an object from the API server is larger than the limit of 20 MiB")
@@ -135,7 +138,10 @@ impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
         let cure = match error {
             ApiError::Local(error) => return error,
-            ApiError::ClientCertificateExpired(_) => "; get a new one",
+            ApiError::ClientCertificateExpired { is_a_nodes: true, .. } => {
+                "; get a new one with `kubelet-certs bootstrap` on that node"
+            }
+            ApiError::ClientCertificateExpired { .. } => "; get a new one",
             ApiError::Refused { code: 403, .. } => "; grant that right",
             ApiError::Refused { code: 400 | 401, .. } => "",
             _ => "; check the kubeconfig and the network",

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::common::eventually;
 use crate::common::pki::{Ca, DAY, HOUR, node_subject, subject, valid};
-use crate::common::process::{BINARY, Process, command};
-use crate::harness::{REQUESTS, SIGNED, TestNode, base64, embedded, text};
+use crate::common::process::{BINARY, Process, command, kubelet_certs};
+use crate::harness::{SIGNED, TestNode, base64, embedded, text};
 use crate::{IP, SECOND_IP};
 
 /// As kubeadm writes it, with the files beside it.
@@ -214,22 +214,19 @@ fn an_expired_client_certificate_is_named_with_a_cure_that_works() {
     let run = node.run("");
     let (_, body) = run.reaches("Forbidden");
     let date = humantime::format_rfc3339_seconds(end);
-    assert!(
-        body.contains(&format!("expired at {date}")) && body.contains("--bootstrap-kubeconfig"),
-        "{body}"
-    );
+    let check = kubelet_certs(node.dir(), "check --kubeconfig kubelet.conf lapsed").finish();
+    for said in [body, check.stderr] {
+        let has_date = said.contains(&format!("expired at {date}"));
+        assert!(has_date && said.contains("kubelet-certs bootstrap"), "{said}");
+    }
     run.logs("cannot post Events on the Node");
 
-    let token = json!({ "token": token("lapsed", "system:node-bootstrapper") });
-    let bootstrap = SIGNED.write_kubeconfig(node.dir(), "bootstrap.conf", token);
-    let kubelet = node.kubelet_command(json!({ "rotateCertificates": true }));
-    let _kubelet =
-        node.start_init(&format!("{kubelet} --bootstrap-kubeconfig {}", bootstrap.display()));
-    let is_its_request =
-        |it: &serde_json::Value| text(&it["spec"]["username"]).ends_with("default:lapsed");
-    SIGNED.approve(&eventually("the kubelet's request", || {
-        SIGNED.list(REQUESTS).into_iter().find(is_its_request)
-    }));
+    // `run` has its lock on the same folder meanwhile.
+    write(&node, &[("token", &token("lapsed", "system:node-bootstrapper"))]);
+    let cure = "bootstrap --kubeconfig kubelet.conf --cert-dir pki --token-file token";
+    let cure = kubelet_certs(node.dir(), cure);
+    SIGNED.approve(&eventually("its request", || node.client_requests().pop()));
+    cure.succeed();
     node.approve_next();
     run.reaches("Ready");
     assert_eq!(run.log().matches("cannot post Events").count(), 1);

@@ -2,6 +2,7 @@
 
 mod api_faults;
 mod approver;
+mod bootstrap;
 mod check;
 mod client;
 #[path = "../common/mod.rs"]

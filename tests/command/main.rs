@@ -1,5 +1,6 @@
 //! The command, as far as it goes with no cluster.
 
+mod bootstrap;
 #[path = "../common/mod.rs"]
 mod common;
 mod documents;
@@ -61,6 +62,7 @@ fn help_completions_and_the_manual_come_from_the_flags() {
         ("completions zsh", "--stale-node-after"),
         ("completions fish", "via-apiserver"),
         ("man", ".TH kubelet-certs 1"),
+        ("man bootstrap", r"\-\-token\-file"),
         ("man run", r"\-\-signer\-ca"),
     ] {
         assert!(kubelet_certs(dir.path(), words).succeed().contains(expected), "{words}");

@@ -139,3 +139,52 @@ fn it_shows_the_file_that_kubeadms_configuration_has_the_kubelet_serve() {
         assert_eq!(status["file"], expected.to_str().unwrap(), "{setting}");
     }
 }
+
+#[test]
+fn it_shows_the_client_certificate_that_the_kubelet_depends_on() {
+    const LINK: &str = "kubelet-client-current.pem";
+    let ca = Ca::new("CA");
+    // Each lasts 100 days, and began this many days before tomorrow.
+    let pair = |days: u32| {
+        let mut params = node_subject("node-a");
+        valid(&mut params, SystemTime::now() + DAY - days * DAY, 100 * DAY);
+        ca.issue(params).pem()
+    };
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let kubeconfig = crate::common::anonymous_kubeconfig(closed).replace("a}}", "a, user: a}}")
+        + "\nusers: [{name: a, user: {client-certificate: named.pem, client-key: named.pem}}]";
+    for (name, stored, named, expected) in [
+        ("none", None, None, None),
+        ("in date", Some(10), None, Some(("Ready", LINK, "in date"))),
+        ("expired", Some(200), None, Some(("Expired", LINK, "kubelet-certs bootstrap"))),
+        ("from tomorrow", Some(0), None, Some(("Expired", LINK, "clock"))),
+        (
+            "the kubeconfig's has expired",
+            Some(10),
+            Some(200),
+            Some(("Expired", "conf", "bootstrap")),
+        ),
+        ("the kubelet passes the folder's over", Some(200), Some(10), Some(("Ready", "conf", ""))),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("conf"), &kubeconfig).unwrap();
+        fs::write(dir.path().join(CURRENT), ca.issue(serving("node-a", &["a"])).pem()).unwrap();
+        for (file, days) in [(LINK, stored), ("named.pem", named)] {
+            days.inspect(|days| fs::write(dir.path().join(file), pair(*days)).unwrap());
+        }
+        // The exit status is about the serving certificate alone.
+        let [text, json] = ["", "-o json"].map(|flags| {
+            let words = format!("status --cert-dir . --kubeconfig conf {flags}");
+            kubelet_certs(dir.path(), &words).succeed()
+        });
+        let client = &serde_json::from_str::<Value>(&json).unwrap()["clientCertificate"];
+        let line = text.lines().find(|line| line.starts_with("Client certificate"));
+        assert_eq!((client.is_object(), line.is_some()), (expected.is_some(), expected.is_some()));
+        if let Some(((reason, file, says), line)) = expected.zip(line) {
+            assert!(line.contains(reason) && line.contains(says), "{name}: {line}");
+            let is_from_file = client["file"].as_str().unwrap().ends_with(file);
+            assert!(client["reason"] == reason && is_from_file, "{name}: {client:#}");
+            assert!(client["notAfter"].is_string(), "{name}: {client:#}");
+        }
+    }
+}

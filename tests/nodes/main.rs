@@ -3,6 +3,7 @@
 //! A cluster takes half a minute to build, so each test takes one through several named stages.
 
 mod benchmark;
+mod bootstrap;
 mod enable;
 mod extended;
 mod harness;

@@ -121,9 +121,10 @@ impl Cure {
                 kubelet's certificate: a new one from the same CA would fail too."
                 .to_owned(),
             Self::Clock => "Compare this machine's clock with the signer's.".to_owned(),
-            Self::NodeDown => {
-                "Start the node again. If it is gone for good, delete its Node.".to_owned()
-            }
+            Self::NodeDown => "Start the node again. If its client certificate has expired \
+                meanwhile, run `kubelet-certs bootstrap` on it. If it is gone for good, delete its \
+                Node."
+                .to_owned(),
             Self::NeighbourDown => {
                 "A Node that is down still has this address. Delete that Node if \
                 it is gone, or give the approver --stale-node-after."

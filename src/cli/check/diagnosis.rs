@@ -100,6 +100,14 @@ pub(crate) fn diagnose(
             (Condition::new(cause.reason, cause.message), cure)
         }
     };
+    // The client certificate cannot be seen from here, and this is how its expiry looks.
+    let is_cut_off = evidence.served().is_some() && answered_by.is_none() && cure != Cure::NodeDown;
+    warnings.extend(outage.filter(|_| is_cut_off).map(|outage| {
+        format!(
+            "{outage}, though its kubelet answers; if its client certificate has expired, run \
+             `kubelet-certs bootstrap` on it"
+        )
+    }));
     let held_up = held_up.filter(|held_up| held_up.reason != condition.reason);
     warnings.extend(held_up.map(|it| format!("{}: {}", it.reason, it.message)));
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::assumptions::{Authority, Certainty, Order};
 use super::diagnosis::{Neighbours, diagnose};
-use super::evidence::{Evidence, Node, Relayed};
+use super::evidence::{Evidence, Node, NotReady, Relayed};
 use super::facts::{ApiServer, Unread};
 use super::objects::NodeObject;
 use super::requests::{NewestRequest, RequestState};
@@ -133,6 +133,26 @@ fn the_reason_is_the_root_cause() {
         let finding = &report(vec![node], &[InternalIP, Hostname], facts(&[])).findings[0];
         let found = (finding.condition.reason, finding.warnings.len());
         assert_eq!(found, (reason, warnings), "{name}: {finding:?}");
+    }
+}
+
+#[test]
+fn a_node_that_has_stopped_reporting_is_pointed_to_bootstrap() {
+    let silent = Some(NotReady { since: Some(now() - DAY), last_heard: None });
+    let reporting = Some(NotReady { since: Some(now() - DAY), last_heard: Some(now()) });
+    for (name, not_ready, probed, reason, is_pointed) in [
+        ("its kubelet has exited", silent, silence(), Reason::Unreachable, true),
+        ("its kubelet still serves", silent, served(1, 1), Reason::Ready, true),
+        ("both certificates have expired", silent, served(1, 200), Reason::Expired, true),
+        ("it lacks only a network plugin", reporting, served(1, 1), Reason::Ready, false),
+        ("a firewall", None, silence(), Reason::Unreachable, false),
+    ] {
+        let mut seen = evidence(&[InternalIP], probed);
+        seen.node.not_ready = not_ready;
+        let finding = &report(vec![seen], &[InternalIP], facts(&[])).findings[0];
+        let advice = finding.cure.text(Distribution::Kubeadm) + &finding.warnings.concat();
+        let found = (finding.condition.reason, advice.contains("kubelet-certs bootstrap"));
+        assert_eq!(found, (reason, is_pointed), "{name}: {advice}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! The flags and the output of each command.
 
 mod approve;
+mod bootstrap;
 mod check;
 mod check_output;
 mod disable;
@@ -26,6 +27,7 @@ pub(super) enum Command {
     Enable(enable::Enable),
     Disable(disable::Disable),
     Status(status::Show),
+    Bootstrap(bootstrap::Bootstrap),
     /// What `enable` and `disable` run in a pod on each node
     #[command(hide = true)]
     RolloutAgent {
@@ -49,7 +51,7 @@ pub(super) enum Command {
     /// Print the manual page, or that of one command
     Man {
         /// The command
-        #[arg(value_parser = ["run", "approve", "check", "monitor", "enable", "disable", "status", "restart-kubelet"])]
+        #[arg(value_parser = ["run", "approve", "check", "monitor", "enable", "disable", "status", "bootstrap", "restart-kubelet"])]
         command: Option<String>,
     },
 }
@@ -59,6 +61,7 @@ impl Command {
     pub(super) fn objection(&self) -> Option<&'static str> {
         match self {
             Self::Run(run) => run.objection(),
+            Self::Bootstrap(bootstrap) => bootstrap.objection(),
             _ => None,
         }
     }
@@ -89,6 +92,7 @@ impl Command {
             Self::Disable(disable) => return Box::pin(disable.run()).await,
             Self::RolloutAgent { task } => return Box::pin(rollout::agent::run(&task)).await,
             Self::Status(status) => return Box::pin(status.run()).await,
+            Self::Bootstrap(bootstrap) => return Box::pin(bootstrap.run()).await,
             Self::RestartKubelet { timeout } => {
                 let (old, new) = sidecar::restart_kubelet(timeout).await?;
                 tracing::info!("the kubelet was process {old}, and is now {new}");

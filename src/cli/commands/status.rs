@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use crate::certificate::{PendingRequest, Profile, Refusal, Trust};
+use crate::cli::bootstrap::ClientCertificate;
 use crate::cli::check::{NodeFiles, Stored, StoredStandard, Verdict, read_addresses};
 use crate::cli::{flags, output};
 use crate::cluster::{Api, Source};
@@ -17,10 +18,10 @@ use crate::rotation::{planned_renewal, renewal_window};
 use crate::store::FolderReader;
 use crate::{Certificate, Error, Reason, crypto, text};
 
-/// Show this node's serving certificate, and change nothing
+/// Show this node's serving and client certificates, and change nothing
 ///
 /// It reads our folder, a stock kubelet's, or the file of k3s, RKE2 or MicroK8s, also while `run` is
-/// running. It exits 1 if there is no valid certificate.
+/// running. It exits 1 if there is no valid serving certificate.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Show {
@@ -56,11 +57,10 @@ Examples:
   kubelet-certs status --cert-file /etc/ssl/kubelet.crt
   kubelet-certs status --kubeconfig /etc/kubernetes/kubelet.conf -o json";
 
-const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
-
 struct Contents {
     stored: Stored,
     verdict: Verdict,
+    client: Option<ClientCertificate>,
     pending: Option<PendingRequest>,
     refusal: Option<Refusal>,
     addresses: Option<Vec<NodeAddress>>,
@@ -88,7 +88,10 @@ impl Show {
         }
 
         let now = SystemTime::now();
+        let (kubeconfig, name) = (self.node_kubeconfig(&files), self.node_name.as_deref());
+        let client = || ClientCertificate::find(reader, kubeconfig.as_deref(), name, now);
         let contents = Contents {
+            client: is_from_folder.then(client).flatten(),
             verdict: stored.judge(&standard, now),
             stored,
             pending: reader.pending().ok().filter(|_| is_from_folder),
@@ -103,10 +106,14 @@ impl Show {
         Ok(if contents.verdict.is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    fn node_kubeconfig(&self, files: &NodeFiles<'_>) -> Option<PathBuf> {
+        self.kubeconfig.clone().or(files.is_default.then(|| flags::KUBELET_CONF.into()))
+    }
+
     /// The name and the CA that `run` would hold the certificate to, read with no network.
     fn standard(&self, files: &NodeFiles<'_>, stored: &Stored) -> Result<StoredStandard, Error> {
         let provider = files.reader.provider;
-        let kubeconfig = self.kubeconfig.clone().or(files.is_default.then(|| KUBELET_CONF.into()));
+        let kubeconfig = self.node_kubeconfig(files);
         let reading = kubeconfig.and_then(|path| Source::file(path).read(provider).ok());
         let credentials = reading.as_ref().and_then(|it| it.credentials.as_ref().ok());
         let client = credentials.and_then(|it| it.node_name()).map(str::to_owned);
@@ -191,6 +198,7 @@ impl Contents {
             let mark = if is_covered { "covered" } else { "not covered" };
             ("Node address", format!("{} {} ({mark})", entry.kind, text::printable(&entry.address)))
         }));
+        fields.extend(self.client.iter().flat_map(|client| client.fields(self.now)));
         output::fields(fields)
     }
 
@@ -204,6 +212,7 @@ impl Contents {
             "cure": self.verdict.cure,
             "file": self.stored.path_text(),
             "certificate": self.certificate().map(output::certificate_json),
+            "clientCertificate": self.client.as_ref().map(ClientCertificate::to_json),
             "whyNotRenewed": self.verdict.why_not_renewed,
             "renewal": self.renewal().map(|times| {
                 let [earliest, planned, latest] = times.map(text::time);

@@ -1,0 +1,263 @@
+//! Gets a stock kubelet a client certificate, once.
+//!
+//! It looks at the node, takes the step that `plan` gives, and looks again. So it ends well only
+//! when the API server has accepted the pair that the kubelet will find.
+
+mod plan;
+mod shown;
+mod token;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustls::crypto::CryptoProvider;
+use tokio::time::{Instant, timeout_at};
+
+pub(super) use plan::Restart;
+use plan::{Changes, Standing, Step};
+pub(super) use shown::ClientCertificate;
+
+use super::{flags, sidecar};
+use crate::certificate::{Pair, Profile};
+use crate::cluster::{Identity, NodeKubeconfig};
+use crate::store::FolderReader;
+use crate::{Bootstrap, Certificate, Error, ErrorKind, Manager, Reason, Status, crypto, files};
+
+pub(super) struct Settings {
+    pub(super) credentials: Option<Credentials>,
+    pub(super) kubeconfig: PathBuf,
+    pub(super) cert_dir: Option<PathBuf>,
+    pub(super) node_name: Option<String>,
+    pub(super) timeout: Duration,
+}
+
+pub(super) enum Credentials {
+    TokenFile(PathBuf),
+    Kubeconfig(PathBuf),
+}
+
+pub(super) struct Outcome {
+    /// The one that the kubelet will use.
+    pub(super) certificate: Certificate,
+    pub(super) pair_file: PathBuf,
+    pub(super) changes: Changes,
+    pub(super) restart: Restart,
+}
+
+pub(super) async fn run(settings: Settings) -> Result<Outcome, Error> {
+    let mut node = Node::open(settings)?;
+    let mut changes = Changes::default();
+    loop {
+        let (in_kubeconfig, in_folder) = node.examine().await?;
+        let can_file = matches!(in_kubeconfig, Standing::Good(_));
+        let has_new_pair = changes.stored_pair || changes.kubelet_stored_pair;
+        match plan::next_step(in_kubeconfig, in_folder) {
+            Step::Finish(certificate) => {
+                let pair_file = node.kubeconfig.pair_file.clone();
+                let is_link_ours = pair_file.is_symlink() && !node.folder().is_kubelets_link();
+                let restart = changes.restart(is_link_ours, !sidecar::kubelets().is_empty());
+                return Ok(Outcome { certificate, pair_file, changes, restart });
+            }
+            Step::Request(why) if !has_new_pair => {
+                if !can_file {
+                    node.take_credentials(&why).await?;
+                }
+                tracing::info!("asking for a new client certificate: {why}");
+                node.request().await?;
+                changes.kubelet_stored_pair = node.folder().is_kubelets_link();
+                changes.stored_pair = !changes.kubelet_stored_pair;
+            }
+            Step::WriteKubeconfig if !changes.wrote_kubeconfig => {
+                changes.copy = node.kubeconfig.name_current_link()?;
+                changes.wrote_kubeconfig = true;
+            }
+            Step::Request(why) => {
+                return Err(failed(format!(
+                    "a new pair was stored, and yet {why}; run this again"
+                )));
+            }
+            Step::WriteKubeconfig => {
+                return Err(failed("another program is changing the kubeconfig; run this again"));
+            }
+        }
+    }
+}
+
+struct Node {
+    settings: Settings,
+    name: String,
+    cert_dir: PathBuf,
+    kubeconfig: Arc<NodeKubeconfig>,
+    provider: Arc<CryptoProvider>,
+    /// What was behind the link at the start.
+    linked_before: Option<Certificate>,
+    deadline: Instant,
+}
+
+impl Node {
+    /// It changes nothing, and reads no token.
+    fn open(settings: Settings) -> Result<Self, Error> {
+        let (provider, cert_dir) = (crypto::provider(), cert_dir(&settings)?);
+        let bootstrap = match &settings.credentials {
+            Some(Credentials::Kubeconfig(path)) => Some(Bootstrap::kubeconfig(path)),
+            _ => None,
+        };
+        let kubeconfig =
+            NodeKubeconfig::open(&settings.kubeconfig, &cert_dir, bootstrap, provider.clone())?;
+        kubeconfig.source(Identity::Pair(Default::default())).check_cluster(&provider)?;
+
+        let folder =
+            FolderReader { path: &cert_dir, profile: Profile::CLIENT, provider: &provider };
+        let linked_before = match folder.current() {
+            Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+            read => read.ok().map(|pair| pair.certificate),
+        };
+        let named = kubeconfig.own_pair()?.ok().map(|pair| pair.certificate);
+        let name = match &settings.node_name {
+            Some(name) => name.clone(),
+            None => plan::node_name(named.iter().chain(&linked_before))?,
+        };
+        let deadline = Instant::now() + settings.timeout;
+        Ok(Self { settings, name, cert_dir, kubeconfig, provider, linked_before, deadline })
+    }
+
+    fn folder(&self) -> FolderReader<'_> {
+        FolderReader { path: &self.cert_dir, profile: Profile::CLIENT, provider: &self.provider }
+    }
+
+    /// The kubeconfig's pair, and the folder's.
+    async fn examine(&self) -> Result<(Standing, Standing), Error> {
+        let named = self.kubeconfig.own_pair()?;
+        // Through the link as the system follows it, which is how the kubelet reads it.
+        let link = &self.kubeconfig.pair_file;
+        let linked = files::read(link).and_then(|text| {
+            Pair::from_pem(&text, &self.provider).map_err(|error| error.about(link.display()))
+        });
+        let in_kubeconfig = self.standing(&named).await?;
+        let in_folder = match (named, &linked) {
+            (Ok(named), Ok(linked)) if named.certificate == linked.certificate => {
+                in_kubeconfig.clone()
+            }
+            _ => self.standing(&linked).await?,
+        };
+        Ok((in_kubeconfig, in_folder))
+    }
+
+    async fn standing(&self, found: &Result<Pair, Error>) -> Result<Standing, Error> {
+        let pair = match found {
+            Ok(pair) => pair,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Ok(Standing::PassedOver("there is no client certificate".into()));
+            }
+            Err(error) => return Ok(Standing::Harmful(error.to_string())),
+        };
+        let now = SystemTime::now();
+        if let Some(fault) = plan::fault(&pair.certificate, Some(&self.name), now) {
+            let why = format!("the client certificate {fault}");
+            let has_expired = now > pair.certificate.not_after();
+            return Ok(if has_expired {
+                Standing::PassedOver(why)
+            } else {
+                Standing::Harmful(why)
+            });
+        }
+        // A pair that arrived at the last moment is still worth the check.
+        let deadline = self.deadline.max(Instant::now() + SHORTEST_CHECK);
+        let cause = match timeout_at(deadline, self.kubeconfig.is_accepted(pair)).await {
+            Ok(Ok(true)) => return Ok(Standing::Good(pair.certificate.clone())),
+            Ok(Ok(false)) => {
+                let why = "the API server does not accept the client certificate (401)";
+                return Ok(Standing::Harmful(why.into()));
+            }
+            Ok(Err(error)) => Error::from(error).to_string(),
+            Err(_) => "it has not answered; check the network, or raise --timeout".into(),
+        };
+        Err(failed(format!(
+            "the client certificate is in date, and whether the API server accepts it is not \
+             known: {cause}"
+        )))
+    }
+
+    /// Reads the bootstrap credentials, so that a mistake in them shows before anything is written.
+    async fn take_credentials(&mut self, why: &str) -> Result<(), Error> {
+        match &self.settings.credentials {
+            None => {
+                return Err(failed(format!(
+                    "{why}; get a token with `kubeadm token create` on a control-plane node, and \
+                     give it with --token-file"
+                )));
+            }
+            Some(Credentials::Kubeconfig(_)) => {}
+            Some(Credentials::TokenFile(path)) => {
+                let path = path.clone();
+                let reading = files::off_runtime(move || token::read(&path));
+                let token = timeout_at(self.deadline, reading).await.map_err(|_| {
+                    failed("timed out waiting for the token; send it and close the input")
+                })??;
+                let (path, provider) = (&self.settings.kubeconfig, self.provider.clone());
+                self.kubeconfig =
+                    NodeKubeconfig::open(path, &self.cert_dir, Some(token), provider)?;
+            }
+        }
+        self.kubeconfig.source(Identity::Bootstrap).load(&self.provider).map(drop)
+    }
+
+    /// Ends when a new pair is behind the link, whoever has put it there.
+    async fn request(&self) -> Result<(), Error> {
+        let mut builder = Manager::builder(&self.name).cert_dir(&self.cert_dir);
+        builder.sidecar.folder.is_guest = true;
+        let (manager, task) = builder.client_for_cluster(self.kubeconfig.clone())?.into();
+        let is_stored =
+            |status: &Status| status.is_on_disk && status.certificate != self.linked_before;
+        // An API server that is down may come back. Every other failure needs the operator.
+        let has_failed = |status: &Status| {
+            status.reason().is_failure() && status.reason() != Reason::ApiUnreachable
+        };
+        let waiting = async {
+            let ended = manager.wait_for(|status| is_stored(status) || has_failed(status));
+            let _ = timeout_at(self.deadline, ended).await;
+            manager.shutdown().await;
+        };
+        // The kubelet may have got its pair while the token was read.
+        if !is_stored(&manager.status()) {
+            tokio::join!(waiting, task);
+        }
+        match manager.status() {
+            status if is_stored(&status) => Ok(()),
+            status if has_failed(&status) => Err(failed(explain(&status))),
+            status => Err(failed(format!("timed out: {}", explain(&status)))),
+        }
+    }
+}
+
+/// A manager's cures count on its going on, and this one has stopped.
+fn explain(status: &Status) -> String {
+    let mut condition = status.condition.clone();
+    if matches!(condition.reason, Reason::Denied | Reason::SigningFailed) {
+        condition.cure = Some("Correct what it objects to.");
+    }
+    let next = match status.approve_command() {
+        Some(command) => format!("To approve it: {command}, and then run this again."),
+        None => "Then run this again.".to_owned(),
+    };
+    format!("{condition} {next}")
+}
+
+/// A path that only this process sees, as in a container, must not end up in the kubeconfig.
+fn cert_dir(settings: &Settings) -> Result<PathBuf, Error> {
+    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    match (&settings.cert_dir, NodeKubeconfig::named_folder(&settings.kubeconfig)) {
+        (Some(given), Some(named)) if real(given) != real(&named) => Err(Error::invalid(format!(
+            "the kubeconfig names a certificate in {}, and not in --cert-dir; leave that flag out",
+            named.display()
+        ))),
+        (given, named) => Ok(named.or(given.clone()).unwrap_or_else(|| flags::CERT_DIR.into())),
+    }
+}
+
+fn failed(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Io, message)
+}
+
+const SHORTEST_CHECK: Duration = Duration::from_secs(10);

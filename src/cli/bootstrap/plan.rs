@@ -1,0 +1,149 @@
+//! What a node's client credentials call for. It decides, and does no I/O.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use crate::certificate::{Assessment, Fault, Names, Profile, Requirements};
+use crate::{Certificate, Error};
+
+/// The state of one of the two places from which a kubelet takes its client certificate.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Standing {
+    /// It is in date, this node's, and accepted by the API server.
+    Good(Certificate),
+    /// It is missing or has expired, so a kubelet looks further. With why.
+    PassedOver(String),
+    /// A kubelet would take it, or fail to start on it. With why it is of no use.
+    Harmful(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    /// The kubelet has this certificate to go on with.
+    Finish(Certificate),
+    /// The folder's pair is good, and the kubeconfig does not name it.
+    WriteKubeconfig,
+    /// With why.
+    Request(String),
+}
+
+/// A kubelet needs a good pair in its kubeconfig to start, and then prefers the folder's.
+pub(super) fn next_step(in_kubeconfig: Standing, in_folder: Standing) -> Step {
+    use Standing::{Good, Harmful, PassedOver};
+    match (in_kubeconfig, in_folder) {
+        (Good(_), Good(used)) | (Good(used), PassedOver(_)) => Step::Finish(used),
+        (_, Good(_)) => Step::WriteKubeconfig,
+        (_, Harmful(why)) | (Harmful(why) | PassedOver(why), PassedOver(_)) => Step::Request(why),
+    }
+}
+
+/// The first thing that is wrong with a client certificate, of those that show with no network.
+/// Its issuer is not among them, as the API server's CA for clients need not be the kubeconfig's.
+pub(super) fn fault(
+    certificate: &Certificate,
+    node_name: Option<&str>,
+    now: SystemTime,
+) -> Option<Fault> {
+    let required = Requirements {
+        profile: Profile::CLIENT,
+        node_name,
+        names: Names::Listed(&[]),
+        trust: None,
+    };
+    Assessment::new(certificate, &required, now).faults(now).next()
+}
+
+/// The one name that the node's old certificates have.
+pub(super) fn node_name<'a>(old: impl Iterator<Item = &'a Certificate>) -> Result<String, Error> {
+    let mut names = old.filter_map(Certificate::node_name).collect::<Vec<_>>();
+    names.dedup();
+    let cure = "give --node-name, as `kubectl get nodes` shows it";
+    match names.as_slice() {
+        [name] => crate::node::node_name(name),
+        // The host name is only the kubelet's default, and a wrong guess would cure nothing.
+        [] => Err(Error::invalid(format!("there is no old certificate to name the node; {cure}"))),
+        _ => Err(Error::invalid(format!(
+            "the old certificates are those of {}; {cure}",
+            crate::text::list(names)
+        ))),
+    }
+}
+
+/// What has happened since the command began.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    pub(crate) stored_pair: bool,
+    pub(crate) kubelet_stored_pair: bool,
+    pub(crate) wrote_kubeconfig: bool,
+    /// Where the kubeconfig is kept as it was.
+    pub(crate) copy: Option<PathBuf>,
+}
+
+/// Whether the kubelet needs a restart. It reads its client certificate only when it starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Restart {
+    NotNeeded,
+    Needed,
+    /// An earlier run stored the pair, and may have been cut off before it said so.
+    UnlessDone,
+    NotRunning,
+}
+
+impl Changes {
+    pub(super) fn restart(&self, is_link_ours: bool, is_kubelet_running: bool) -> Restart {
+        match (self.stored_pair || self.wrote_kubeconfig, is_kubelet_running) {
+            (true, true) => Restart::Needed,
+            (true, false) => Restart::NotRunning,
+            (false, _) if is_link_ours => Restart::UnlessDone,
+            (false, _) => Restart::NotNeeded,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::certificate::samples::issue;
+
+    #[test]
+    fn only_what_would_stop_a_kubelet_is_mended() {
+        let certificate =
+            || issue(&[], SystemTime::UNIX_EPOCH, Duration::from_hours(1)).certificate;
+        let (named, stored) = (certificate(), certificate());
+        let good = |it: &Certificate| Standing::Good(it.clone());
+        let over = |why: &str| Standing::PassedOver(why.into());
+        let bad = |why: &str| Standing::Harmful(why.into());
+        let request = |why: &str| Step::Request(why.into());
+        for (name, in_kubeconfig, in_folder, expected) in [
+            ("all is well", good(&named), good(&stored), Step::Finish(stored.clone())),
+            ("kubeadm's first node", good(&named), over("none"), Step::Finish(named.clone())),
+            ("the folder's would be preferred", good(&named), bad("401"), request("401")),
+            ("an embedded one has expired", over("old"), good(&stored), Step::WriteKubeconfig),
+            ("an embedded one is refused", bad("401"), good(&stored), Step::WriteKubeconfig),
+            ("both have expired", over("old"), over("none"), request("old")),
+            ("a clone", bad("another's"), bad("another's"), request("another's")),
+            ("refused, with none stored", bad("401"), over("none"), request("401")),
+        ] {
+            assert_eq!(next_step(in_kubeconfig, in_folder), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_restart_is_asked_for_only_after_a_change_of_ours() {
+        let stored = || Changes { stored_pair: true, ..Changes::default() };
+        let mended = Changes { wrote_kubeconfig: true, ..Changes::default() };
+        let yielded = Changes { kubelet_stored_pair: true, ..Changes::default() };
+        for (name, changes, is_link_ours, is_running, expected) in [
+            ("a new pair", stored(), true, true, Restart::Needed),
+            ("a kubelet that has exited", stored(), true, false, Restart::NotRunning),
+            ("a mended kubeconfig", mended, false, true, Restart::Needed),
+            ("the kubelet's own pair", yielded, false, true, Restart::NotNeeded),
+            ("nothing to do", Changes::default(), false, true, Restart::NotNeeded),
+            ("a second run", Changes::default(), true, true, Restart::UnlessDone),
+        ] {
+            assert_eq!(changes.restart(is_link_ours, is_running), expected, "{name}");
+        }
+    }
+}
