@@ -114,6 +114,11 @@ impl Review<'_> {
                 Ok(_) => Gap::unknown(ID, "no API server shows its flags".to_owned(), cure),
             });
         }
+        if let Some(server) = servers.iter().find(|server| server.is_pending) {
+            let message = format!("pod {} has the flag, but is not running yet", server.name);
+            let cure = "Check again in a minute. If it stays Pending, see that node's kubelet.";
+            return Some(Gap::unknown(ID, message, cure.to_owned()));
+        }
         let control_plane = self.findings.iter().filter(|it| it.is_control_plane).count();
         // OpenShift shows one set of flags for all of them.
         let is_one_each = self.facts.distribution != Distribution::OpenShift;

@@ -180,8 +180,16 @@ impl Driver<'_> {
             update_record(client, |record| record.end(&task, &report)).await?;
             console::say(&format!("  {}", describe::report(&task, &report)))?;
             let mut shown = Ok(());
-            if task.component() == Component::ApiServer && !has_failed(&task, &report) {
-                shown = await_mirror_pod(client, node, Some(task.turns_on())).await;
+            match (task.component(), &report) {
+                // The next run must not find the mirror pod of the edit that was undone. What has
+                // to be reported is the failure, even if the pod never catches up.
+                (Component::ApiServer, Report::Undone { .. }) => {
+                    let _ = await_mirror_pod(client, node, Some(!task.turns_on())).await;
+                }
+                (Component::ApiServer, _) if !has_failed(&task, &report) => {
+                    shown = await_mirror_pod(client, node, Some(task.turns_on())).await;
+                }
+                _ => {}
             }
             pod::remove(client, node).await?;
             shown?;

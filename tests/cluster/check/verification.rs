@@ -124,24 +124,42 @@ fn a_worker_cannot_pose_as_an_api_server_or_as_another_distribution() {
     worker.set_status(json!({ "nodeInfo": { "kubeletVersion": "v1.31.4+k3s1" } }));
     assert_eq!(answers(), ["yes", "yes"], "a worker says that it runs k3s");
 
-    let command = ["kube-apiserver", "--kubelet-preferred-address-types=ExternalDNS"];
-    let mirror_pod = json!({
-        "metadata": {
-            "name": "api-a",
-            "labels": { "component": "kube-apiserver" },
-            "annotations": { "kubernetes.io/config.mirror": "1" },
-        },
-        "spec": {
-            "nodeName": "a",
-            "containers": [{ "name": "api", "image": "none", "command": command }],
-        },
-    });
-    plane.must("POST", "/api/v1/namespaces/kube-system/pods", &mirror_pod);
+    let pod = mirror_pod("a", "--kubelet-preferred-address-types=ExternalDNS");
+    plane.must("POST", "/api/v1/namespaces/kube-system/pods", &pod);
     assert_eq!(answers(), ["yes", "unknown"], "a worker shows a static pod");
 
     worker.set_status(json!({ "nodeInfo": { "kubeletVersion": "v1.31.4" } }));
     label("a");
     assert_eq!(answers(), ["no", "no"], "it is a control-plane node after all");
+}
+
+#[test]
+fn a_static_pod_shows_that_verification_is_on_only_once_it_runs() {
+    let plane = Plane::start();
+    plane.node("cp", &["192.0.2.21"]);
+    plane.kubectl("label node cp node-role.kubernetes.io/control-plane=");
+    let pods = "/api/v1/namespaces/kube-system/pods";
+    plane.must("POST", pods, &mirror_pod("cp", VERIFYING));
+    for (phase, enabled) in [("Pending", "unknown"), ("Running", "yes")] {
+        let status = json!({ "status": { "phase": phase } });
+        plane.must("PATCH", &format!("{pods}/api-cp/status"), &status);
+        assert_eq!(report(&plane, AS_ADMIN)["verification"]["enabled"], enabled, "{phase}");
+    }
+}
+
+/// What a kubelet shows of a static API server pod.
+fn mirror_pod(node: &str, flag: &str) -> Value {
+    json!({
+        "metadata": {
+            "name": format!("api-{node}"),
+            "labels": { "component": "kube-apiserver" },
+            "annotations": { "kubernetes.io/config.mirror": "1" },
+        },
+        "spec": {
+            "nodeName": node,
+            "containers": [{ "name": "api", "image": "none", "command": ["kube-apiserver", flag] }],
+        },
+    })
 }
 
 #[test]

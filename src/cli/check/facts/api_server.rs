@@ -26,6 +26,9 @@ pub(crate) struct ApiServer {
     /// It is a static pod on a Node that lacks the control-plane label. Any node can show such a
     /// pod, so its flags are not believed.
     pub(super) is_unvouched: bool,
+    /// It is a static pod that its kubelet has not reported as running, so the server that does run
+    /// may have other flags.
+    pub(crate) is_pending: bool,
 }
 
 impl ApiServer {
@@ -79,6 +82,7 @@ impl ApiServer {
             client_authority: file("--client-ca-file"),
             is_from_kubeadm: false,
             is_unvouched: false,
+            is_pending: false,
         }
     }
 
@@ -109,12 +113,13 @@ async fn read_pods(api: &Api) -> Result<Vec<ApiServer>, Unread> {
     for label in ["component=kube-apiserver", "k8s-app=kube-apiserver"] {
         let pods = Selection::<Object>::new("/api/v1/namespaces/kube-system/pods");
         let running = pods.fields("status.phase!=Failed,status.phase!=Succeeded".to_owned());
-        let add = |Object { metadata, spec }| {
+        let add = |Object { metadata, spec, status }| {
             let words = spec.containers.iter().flat_map(Container::words).collect::<Vec<_>>();
             let server = ApiServer {
                 node: spec.node_name.clone(),
                 is_from_kubeadm: metadata.annotations.kubeadm_endpoint.is_some(),
                 is_unvouched: metadata.annotations.mirror.is_some(),
+                is_pending: metadata.annotations.mirror.is_some() && status.phase == "Pending",
                 ..ApiServer::from_words(&metadata.name, &words)
             };
             if servers.iter().all(|seen| seen.name != server.name) {
@@ -191,6 +196,13 @@ fn values<'a>(words: &[&'a str], flag: &str) -> Vec<&'a str> {
 struct Object {
     metadata: Metadata,
     spec: PodSpec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
 }
 
 #[derive(Default, Deserialize)]

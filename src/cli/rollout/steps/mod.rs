@@ -137,7 +137,9 @@ impl Goal {
             return Next::Do(Step::Switch(ApiServer, vec![node.name.clone()]));
         }
         if !cluster.new_api_servers_verify {
-            return Next::Do(Step::EditTemplate(ApiServer));
+            // A mirror pod that is not ready may show a flag that its server no longer has.
+            let wait = await_unready_api_servers(cluster);
+            return Next::Do(wait.unwrap_or(Step::EditTemplate(ApiServer)));
         }
         Next::Done
     }

@@ -87,6 +87,17 @@ fn enable_takes_the_steps_that_the_cluster_still_needs() {
             "await cp2, api cp1, kubeadm-config",
         ),
         (
+            "a mirror pod has the flag, and is not ready",
+            ENABLE,
+            |it| {
+                enable(it);
+                it.new_api_servers_verify = false;
+                node(it, "cp2").api_server =
+                    Some(ApiServerState { verifies: true, is_ready: false });
+            },
+            "await cp2, kubeadm-config",
+        ),
+        (
             "a mirror pod is missing",
             ENABLE,
             |it| {
