@@ -90,7 +90,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (client, task) = builder().build_client_for_cluster(&flags.kubeconfig, bootstrap)?;
     tokio::spawn(task);
     client.ready().await?;
-    let nodes = Api::<Node>::all(client.kube_client()?);
+    let nodes = Api::<Node>::all(client.kube_5_client()?);
     let (serving, task) = builder().build_for_cluster(&flags.kubeconfig)?;
     tokio::spawn(task);
     let tls = ServerConfig::builder_with_provider(provider())

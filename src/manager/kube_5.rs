@@ -1,4 +1,5 @@
-//! The part of the API that shows kube 5's client.
+//! The part of the API that shows kube 5's client. Its names have the version in them, so that a
+//! feature for the next can be on at the same time.
 
 use super::{Builder, Manager, Task};
 use crate::Error;
@@ -10,7 +11,7 @@ impl Builder {
     ///
     /// A client does not show its CA. So a stored certificate from a former cluster is noticed only
     /// with [`signer_ca`](Self::signer_ca), and an emptied folder is always written again.
-    pub fn build_with_kube_client(self, client: kube::Client) -> Result<(Manager, Task), Error> {
+    pub fn build_with_kube_5_client(self, client: kube::Client) -> Result<(Manager, Task), Error> {
         let (built, _) = self.for_cluster(Source::Host(HostClient(client)))?;
         Ok(built.into())
     }
@@ -24,7 +25,7 @@ impl Manager {
     /// it has that manager's credentials. A watch that is open is not cut by a rotation.
     ///
     /// It fails for a manager that was built with no cluster, and outside a tokio runtime.
-    pub fn kube_client(&self) -> Result<kube::Client, Error> {
+    pub fn kube_5_client(&self) -> Result<kube::Client, Error> {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::invalid("a kube client needs a tokio runtime; make it inside one"));
         }

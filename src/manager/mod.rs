@@ -42,7 +42,7 @@ pub struct Manager {
     orders: Arc<Orders>,
     /// Its way to the API server, if it has one.
     #[cfg(feature = "kube")]
-    #[cfg_attr(not(feature = "kube-5"), expect(dead_code, reason = "it is for `kube_client`"))]
+    #[cfg_attr(not(feature = "kube-5"), expect(dead_code, reason = "it is for `kube_5_client`"))]
     api: Option<crate::cluster::Api>,
 }
 

@@ -35,6 +35,8 @@ pub struct Status {
     pub(crate) has_split_files: bool,
     /// Another program stored the certificate.
     pub(crate) is_adopted: bool,
+    /// The condition describes the stored pair, and not an attempt to replace it.
+    pub(crate) is_about_stored_pair: bool,
 }
 
 impl Status {
@@ -100,6 +102,7 @@ impl Status {
             is_fresh: rotation.is_ready(now) && !rotation.needs_certificate(now),
             is_on_disk: rotation.is_on_disk(),
             has_split_files: rotation.has_split_files(),
+            is_about_stored_pair: rotation.condition(now) == rotation.certificate_condition(now),
             is_adopted: rotation.is_adopted(),
         }
     }

@@ -55,7 +55,7 @@ impl Rotation {
         self.node.report.state.addresses().iter().find_map(NodeAddress::ip)
     }
 
-    fn certificate_condition(&self, now: Now) -> Condition {
+    pub(crate) fn certificate_condition(&self, now: Now) -> Condition {
         // The manager is about to ask, so the cure that an onlooker would need does not apply.
         const CURE: &str = "A request for a new one follows by itself.";
         let noun = self.settings.profile.noun;

@@ -50,6 +50,16 @@ fn it_mends_only_what_would_keep_a_kubelet_from_its_cluster() {
     let foreign: Make = |name| Some(Ca::new("kubernetes").issue(node_subject(name)));
     let clones: Make = |_| Some(JOINABLE.client_pair("the-original", 1));
     let damaged: Make = |_| Some(Pair { certificate: "\0\0".into(), key: String::new() });
+    let for_servers: Make = |name| {
+        let mut params = node_subject(name);
+        params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
+        Some(JOINABLE.ca.issue(params))
+    };
+    let old_chain: Make = |name| {
+        let mut pair = JOINABLE.client_pair(name, 1);
+        pair.certificate += &JOINABLE.client_pair("an-old-ca", 200).certificate;
+        Some(pair)
+    };
     let token = JOINABLE.token(JOINERS);
     let (by_token, by_itself) = (Some(token.user.as_str()), Some("system:node:only-folder-bad"));
     for (name, stored, in_kubeconfig, needs_name, says, requester) in [
@@ -59,6 +69,8 @@ fn it_mends_only_what_would_keep_a_kubelet_from_its_cluster() {
         ("refused", foreign, none, false, STORED, by_token),
         ("cloned", clones, none, true, STORED, by_token),
         ("damaged", damaged, none, true, STORED, by_token),
+        ("wrong-usage", for_servers, none, false, STORED, by_token),
+        ("old-chain", old_chain, none, false, STORED, Some("system:node:old-chain")),
         ("expired-embedded", none, expired, false, STORED, by_token),
         ("only-embedded-expired", good, expired, false, "The stored client certificate", None),
         ("only-folder-bad", foreign, good, false, STORED, by_itself),
@@ -91,6 +103,27 @@ fn it_mends_only_what_would_keep_a_kubelet_from_its_cluster() {
 
         let again = kubelet_certs(node.dir(), BOOTSTRAP).succeed();
         assert!(again.contains(NOTHING) && contents(&node) == after, "{name}: {again}");
+    }
+}
+
+#[test]
+fn it_does_not_call_a_node_well_whose_kubelet_may_lack_the_certificate() {
+    for (name, stored_age, names_a_file_too, says) in [
+        ("embedded-by-hand", 200, false, "If it has not been restarted"),
+        ("given-twice", 1, true, "It now names"),
+    ] {
+        let node = JOINABLE.unregistered(name);
+        node.store_client_pair(&JOINABLE.client_pair(name, stored_age));
+        let mut user = embedded(&JOINABLE.client_pair(name, 1));
+        if names_a_file_too {
+            user["client-certificate"] = json!(node.folder().join(CLIENT_CURRENT));
+        }
+        JOINABLE.write_kubeconfig(node.dir(), "kubelet.conf", user);
+        let printed = kubelet_certs(node.dir(), BOOTSTRAP).succeed();
+        assert!(printed.contains(says), "{name}: {printed}");
+        assert_eq!(node.whoami(), node.user(), "{name}");
+        let again = kubelet_certs(node.dir(), BOOTSTRAP).succeed();
+        assert!(again.contains("If it has not been restarted"), "{name}: {again}");
     }
 }
 
@@ -149,11 +182,13 @@ fn the_token_may_come_from_a_pipe_or_a_kubeconfig() {
             fs::write(bootstrap, text).unwrap();
         } else {
             fs::remove_file(node.kubeconfig()).unwrap();
+            std::os::unix::fs::symlink("lost.conf", node.kubeconfig()).unwrap();
         }
         fs::write(node.dir().join("token"), format!("{}\r\n", token.text)).unwrap();
         let script = format!("sh -c 'cat token | {BINARY} {BOOTSTRAP} {flags}'");
         assert!(spawn(node.dir(), &script).succeed().contains(STORED), "{name}");
         assert_eq!(node.whoami(), node.user(), "{name}");
+        assert_eq!(node.kubeconfig().is_symlink(), !has_kubeconfig, "{name}");
         token.assert_not_leaked("", node.dir());
     }
 }

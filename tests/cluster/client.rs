@@ -193,13 +193,14 @@ fn we_and_the_real_kubelet_write_one_kubeconfig_and_take_over_each_others_client
 fn a_hosts_client_follows_the_rotation_and_serves_the_other_manager() {
     let (plane, node) = (&*JOINABLE, JOINABLE.node("hosted", &[IP]));
     let short = || builder(&node).lifetime(Duration::from_mins(10));
-    let client_of = |manager: &Manager| RUNTIME.block_on(async { manager.kube_client().unwrap() });
+    let client_of =
+        |manager: &Manager| RUNTIME.block_on(async { manager.kube_5_client().unwrap() });
     let get_node = |client: &kube::Client| call(client, "GET", &node.path(), &Value::Null);
 
     let bootstrap =
         Bootstrap::token(plane.url(), plane.dir().join("ca.crt"), &Token::unknown().text);
     let (idle, task) = short().build_client_for_cluster(node.kubeconfig(), bootstrap.ok()).unwrap();
-    assert!(idle.kube_client().is_err(), "there is no runtime here");
+    assert!(idle.kube_5_client().is_err(), "there is no runtime here");
     let (code, error) = get_node(&client_of(&idle));
     assert!(code == 0 && text(&error).contains("no client certificate yet"), "{error}");
     drop(task);
@@ -233,7 +234,7 @@ fn a_hosts_client_follows_the_rotation_and_serves_the_other_manager() {
     let event = RUNTIME.block_on(watch.try_next()).unwrap();
     assert!(matches!(event, Some(WatchEvent::Modified(_))), "the open watch gave {event:?}");
 
-    let serving = Running::spawn(builder(&node).build_with_kube_client(client).unwrap());
+    let serving = Running::spawn(builder(&node).build_with_kube_5_client(client).unwrap());
     node.approve_next();
     assert!(serving.replaces(None).covers(IP));
 }
@@ -242,7 +243,7 @@ fn a_hosts_client_follows_the_rotation_and_serves_the_other_manager() {
 fn a_client_that_kube_itself_has_built_gets_a_serving_certificate() {
     let node = JOINABLE.unregistered("own-client");
     let client = crate::harness::client_for(&node.kubeconfig());
-    let serving = Running::spawn(builder(&node).build_with_kube_client(client).unwrap());
+    let serving = Running::spawn(builder(&node).build_with_kube_5_client(client).unwrap());
     serving.until(|status| status.reason() == Reason::NodeNotFound);
     node.register(&[IP]);
     node.approve_next();

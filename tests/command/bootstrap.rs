@@ -59,6 +59,14 @@ fn what_it_cannot_be_sure_of_is_left_alone() {
     let other_cluster = kubeconfig("other.crt", json!({ "token": "abcdef.SECRET" }));
     let token = "--token-file token";
     let named = |pair| vec![("kubelet.conf", naming("a.pem")), ("a.pem", pair)];
+    let mut tomorrows = node_subject("node-a");
+    valid(&mut tomorrows, SystemTime::now() + DAY, DAY);
+    let own_user = json!({ "client-certificate": LINK, "client-key": LINK });
+    let with_no_ca = |user, port: &str| {
+        let mut config: Value = serde_json::from_str(&kubeconfig("", user)).unwrap();
+        config["clusters"][0]["cluster"] = json!({ "server": format!("https://127.0.0.1:{port}") });
+        config.to_string()
+    };
     for (name, files, flags, says) in [
         ("no token", vec![], "", "`kubeadm token create`"),
         ("a token for a path", vec![], "--token-file abcdef.SECRET", "no such file"),
@@ -73,6 +81,22 @@ fn what_it_cannot_be_sure_of_is_left_alone() {
             "--bootstrap-kubeconfig other.conf",
             "another CA",
         ),
+        (
+            "another server's token, with no CA to compare",
+            vec![
+                ("kubelet.conf", with_no_ca(own_user, "1")),
+                ("other.conf", with_no_ca(json!({ "token": "abcdef.SECRET" }), "2")),
+            ],
+            "--bootstrap-kubeconfig other.conf",
+            "another server",
+        ),
+        (
+            "a slip in the name",
+            vec![],
+            "--token-file token --node-name node-a.example",
+            "seems to be",
+        ),
+        ("a slow clock", vec![(LINK, ca.issue(tomorrows).pem())], token, "set this node's clock"),
         ("another folder", vec![], "--token-file token --cert-dir other", "leave that flag out"),
         ("an admin's kubeconfig", named(admin), "--token-file token --cert-dir pki", "left alone"),
         (

@@ -7,6 +7,7 @@ mod plan;
 mod shown;
 mod token;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -21,8 +22,11 @@ pub(super) use shown::ClientCertificate;
 use super::{flags, sidecar};
 use crate::certificate::{Pair, Profile};
 use crate::cluster::{Identity, NodeKubeconfig};
-use crate::store::FolderReader;
-use crate::{Bootstrap, Certificate, Error, ErrorKind, Manager, Reason, Status, crypto, files};
+use crate::node::Host;
+use crate::store::{Folder, FolderOptions, FolderReader};
+use crate::{
+    Bootstrap, Certificate, Error, ErrorKind, Manager, Reason, Status, crypto, files, text,
+};
 
 pub(super) struct Settings {
     pub(super) credentials: Option<Credentials>,
@@ -48,18 +52,21 @@ pub(super) struct Outcome {
 pub(super) async fn run(settings: Settings) -> Result<Outcome, Error> {
     let mut node = Node::open(settings)?;
     let mut changes = Changes::default();
+    let certificate = mend(&mut node, &mut changes).await.map_err(|it| changes.disclose(it))?;
+    let restart = changes.restart(node.was_changed_earlier(), !sidecar::kubelets().is_empty());
+    Ok(Outcome { certificate, pair_file: node.kubeconfig.pair_file.clone(), changes, restart })
+}
+
+/// Returns the certificate that the kubelet will use.
+async fn mend(node: &mut Node, changes: &mut Changes) -> Result<Certificate, Error> {
     loop {
         let (in_kubeconfig, in_folder) = node.examine().await?;
         let can_file = matches!(in_kubeconfig, Standing::Good(_));
         let has_new_pair = changes.stored_pair || changes.kubelet_stored_pair;
         match plan::next_step(in_kubeconfig, in_folder) {
-            Step::Finish(certificate) => {
-                let pair_file = node.kubeconfig.pair_file.clone();
-                let is_link_ours = pair_file.is_symlink() && !node.folder().is_kubelets_link();
-                let restart = changes.restart(is_link_ours, !sidecar::kubelets().is_empty());
-                return Ok(Outcome { certificate, pair_file, changes, restart });
-            }
+            Step::Finish(certificate) => return Ok(certificate),
             Step::Request(why) if !has_new_pair => {
+                node.check_owner()?;
                 if !can_file {
                     node.take_credentials(&why).await?;
                 }
@@ -69,6 +76,8 @@ pub(super) async fn run(settings: Settings) -> Result<Outcome, Error> {
                 changes.stored_pair = !changes.kubelet_stored_pair;
             }
             Step::WriteKubeconfig if !changes.wrote_kubeconfig => {
+                node.check_owner()?;
+                let _lock = node.lock()?;
                 changes.copy = node.kubeconfig.name_current_link()?;
                 changes.wrote_kubeconfig = true;
             }
@@ -114,9 +123,14 @@ impl Node {
             read => read.ok().map(|pair| pair.certificate),
         };
         let named = kubeconfig.own_pair()?.ok().map(|pair| pair.certificate);
+        let old = named.iter().chain(&linked_before);
         let name = match &settings.node_name {
-            Some(name) => name.clone(),
-            None => plan::node_name(named.iter().chain(&linked_before))?,
+            Some(name) => {
+                let old_names = old.filter_map(Certificate::node_name).collect::<Vec<_>>();
+                plan::check_given_name(name, &old_names, &Host::kernel_name().to_lowercase())?;
+                name.clone()
+            }
+            None => plan::node_name(old)?,
         };
         let deadline = Instant::now() + settings.timeout;
         Ok(Self { settings, name, cert_dir, kubeconfig, provider, linked_before, deadline })
@@ -124,6 +138,35 @@ impl Node {
 
     fn folder(&self) -> FolderReader<'_> {
         FolderReader { path: &self.cert_dir, profile: Profile::CLIENT, provider: &self.provider }
+    }
+
+    /// Keeps other runs, and a manager, from writing the kubeconfig at the same time.
+    fn lock(&self) -> Result<Folder, Error> {
+        let options = FolderOptions { is_guest: true, ..FolderOptions::default() };
+        let (provider, now) = (self.provider.clone(), SystemTime::now());
+        Ok(Folder::open(&self.cert_dir, Profile::CLIENT, provider, options, now)?.0)
+    }
+
+    /// Only their owner can read the files that it writes.
+    fn check_owner(&self) -> Result<(), Error> {
+        match self.cert_dir.metadata().map(|folder| folder.uid()) {
+            Ok(owner) if owner != rustix::process::geteuid().as_raw() => Err(failed(format!(
+                "{} belongs to user {owner}; run this as that user, so that the kubelet can read \
+                 what it writes",
+                self.cert_dir.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether somebody other than the kubelet has given it its certificate.
+    fn was_changed_earlier(&self) -> bool {
+        let is_link_ours =
+            self.kubeconfig.pair_file.is_symlink() && !self.folder().is_kubelets_link();
+        // A kubelet that rotates would have stored the kubeconfig's pair when it started.
+        let has_expired =
+            self.linked_before.as_ref().is_some_and(|it| it.not_after() < SystemTime::now());
+        is_link_ours || has_expired || self.kubeconfig.was_mended()
     }
 
     /// The kubeconfig's pair, and the folder's.
@@ -153,6 +196,13 @@ impl Node {
             Err(error) => return Ok(Standing::Harmful(error.to_string())),
         };
         let now = SystemTime::now();
+        if now < pair.certificate.not_before() {
+            let start = text::time(pair.certificate.not_before());
+            return Err(failed(format!(
+                "the client certificate is not valid until {start}; set this node's clock, and run \
+                 this again"
+            )));
+        }
         if let Some(fault) = plan::fault(&pair.certificate, Some(&self.name), now) {
             let why = format!("the client certificate {fault}");
             let has_expired = now > pair.certificate.not_after();
@@ -161,6 +211,12 @@ impl Node {
             } else {
                 Standing::Harmful(why)
             });
+        }
+        // A kubelet that starts holds each of them to its dates, though the API server need not.
+        let appended = pair.certificate.chain().iter().skip(1);
+        let mut appended = appended.flat_map(|der| Certificate::from_chain(vec![der.clone()]));
+        if appended.any(|it| it.not_after() < now) {
+            return Ok(Standing::Harmful("the client certificate's chain has expired".into()));
         }
         // A pair that arrived at the last moment is still worth the check.
         let deadline = self.deadline.max(Instant::now() + SHORTEST_CHECK);
@@ -212,7 +268,9 @@ impl Node {
             |status: &Status| status.is_on_disk && status.certificate != self.linked_before;
         // An API server that is down may come back. Every other failure needs the operator.
         let has_failed = |status: &Status| {
-            status.reason().is_failure() && status.reason() != Reason::ApiUnreachable
+            status.reason().is_failure()
+                && status.reason() != Reason::ApiUnreachable
+                && !status.is_about_stored_pair
         };
         let waiting = async {
             let ended = manager.wait_for(|status| is_stored(status) || has_failed(status));

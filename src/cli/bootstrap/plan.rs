@@ -69,6 +69,21 @@ pub(super) fn node_name<'a>(old: impl Iterator<Item = &'a Certificate>) -> Resul
     }
 }
 
+/// Refuses a name that is more likely a slip than a clone's own. A pair for the wrong name would
+/// lock the kubelet out of its Node.
+pub(super) fn check_given_name(given: &str, old: &[&str], host_name: &str) -> Result<(), Error> {
+    let is_short_for = |short: &str, long: &str| long.starts_with(&format!("{short}."));
+    let is_alike = |a: &str, b: &str| a == b || is_short_for(a, b) || is_short_for(b, a);
+    match old.iter().find(|old| is_alike(old, given) || is_alike(old, host_name)) {
+        Some(own) if !old.contains(&given) => Err(Error::invalid(format!(
+            "the old certificate is for {}, which seems to be this node, and not for {given}; leave \
+             --node-name out, or to rename the node, reset it and join again",
+            crate::text::printable(own)
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// What has happened since the command began.
 #[derive(Debug, Default)]
 pub(crate) struct Changes {
@@ -84,19 +99,32 @@ pub(crate) struct Changes {
 pub(crate) enum Restart {
     NotNeeded,
     Needed,
-    /// An earlier run stored the pair, and may have been cut off before it said so.
+    /// The certificate was put in place before this run, and perhaps after the kubelet's start.
     UnlessDone,
     NotRunning,
 }
 
 impl Changes {
-    pub(super) fn restart(&self, is_link_ours: bool, is_kubelet_running: bool) -> Restart {
+    pub(super) fn restart(&self, was_changed_earlier: bool, is_kubelet_running: bool) -> Restart {
         match (self.stored_pair || self.wrote_kubeconfig, is_kubelet_running) {
             (true, true) => Restart::Needed,
             (true, false) => Restart::NotRunning,
-            (false, _) if is_link_ours => Restart::UnlessDone,
+            (false, _) if was_changed_earlier && !self.kubelet_stored_pair => Restart::UnlessDone,
             (false, _) => Restart::NotNeeded,
         }
+    }
+
+    /// Adds to an error what has been changed in spite of it.
+    pub(super) fn disclose(&self, error: Error) -> Error {
+        let stored = self.stored_pair.then(|| "a new pair is stored".to_owned());
+        let copy = self.copy.as_ref().map(|copy| format!(" (its copy is {})", copy.display()));
+        let written = format!("the kubeconfig is written{}", copy.unwrap_or_default());
+        let made =
+            Vec::from_iter(stored.into_iter().chain(self.wrote_kubeconfig.then_some(written)));
+        if made.is_empty() {
+            return error;
+        }
+        error.about(format!("{}, so the kubelet will need a restart", made.join(" and ")))
     }
 }
 
@@ -131,19 +159,49 @@ mod tests {
     }
 
     #[test]
+    fn a_given_name_that_looks_like_a_slip_is_refused() {
+        for (case, given, old, host_name, is_taken) in [
+            ("the old name", "a.example", &["a.example"][..], "a", true),
+            ("a clone", "b", &["a"], "b", true),
+            ("a clone whose name only starts alike", "a1", &["a"], "a1", true),
+            ("no old certificate", "b", &[], "a", true),
+            ("one of two old names", "b", &["a", "b"], "a", true),
+            ("without its domain", "a", &["a.example"], "ip-1", false),
+            ("with a domain", "a.example", &["a"], "ip-1", false),
+            ("a typing error", "nod-a", &["node-a"], "node-a.example", false),
+        ] {
+            assert_eq!(check_given_name(given, old, host_name).is_ok(), is_taken, "{case}");
+        }
+    }
+
+    #[test]
+    fn an_error_says_what_was_changed_before_it() {
+        let says = |changes: Changes| changes.disclose(Error::invalid("it failed")).to_string();
+        assert_eq!(says(Changes::default()), "it failed");
+        let copy = Some("a.bak".into());
+        let changes =
+            Changes { stored_pair: true, wrote_kubeconfig: true, copy, ..Changes::default() };
+        assert_eq!(
+            says(changes),
+            "a new pair is stored and the kubeconfig is written (its copy is a.bak), so the kubelet \
+             will need a restart: it failed"
+        );
+    }
+
+    #[test]
     fn a_restart_is_asked_for_only_after_a_change_of_ours() {
         let stored = || Changes { stored_pair: true, ..Changes::default() };
         let mended = Changes { wrote_kubeconfig: true, ..Changes::default() };
         let yielded = Changes { kubelet_stored_pair: true, ..Changes::default() };
-        for (name, changes, is_link_ours, is_running, expected) in [
+        for (name, changes, was_changed_earlier, is_running, expected) in [
             ("a new pair", stored(), true, true, Restart::Needed),
             ("a kubelet that has exited", stored(), true, false, Restart::NotRunning),
             ("a mended kubeconfig", mended, false, true, Restart::Needed),
-            ("the kubelet's own pair", yielded, false, true, Restart::NotNeeded),
+            ("the kubelet's own pair", yielded, true, true, Restart::NotNeeded),
             ("nothing to do", Changes::default(), false, true, Restart::NotNeeded),
             ("a second run", Changes::default(), true, true, Restart::UnlessDone),
         ] {
-            assert_eq!(changes.restart(is_link_ours, is_running), expected, "{name}");
+            assert_eq!(changes.restart(was_changed_earlier, is_running), expected, "{name}");
         }
     }
 }

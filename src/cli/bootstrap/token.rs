@@ -17,7 +17,7 @@ pub(super) fn read(path: &Path) -> Result<Bootstrap, Error> {
         File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
     } else if io::stdin().is_terminal() {
         // With standard error closed there is nobody to ask.
-        let _ = io::stderr().write_all(b"Token: ");
+        let _ = io::stderr().write_all(b"Token (it will be visible): ");
         io::stdin().lock().take(limit).read_until(b'\n', &mut bytes)
     } else {
         io::stdin().take(limit).read_to_end(&mut bytes)

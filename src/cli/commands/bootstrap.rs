@@ -87,10 +87,10 @@ fn describe(outcome: &Outcome) -> String {
         format!("It now names {}.{}", path(&outcome.pair_file), copy.unwrap_or_default())
     });
     let kubelet = match outcome.restart {
-        Restart::NotNeeded => "It needs no restart.",
+        Restart::NotNeeded => "It needs no restart on account of its certificate.",
         Restart::Needed => "It needs a restart: systemctl restart kubelet",
         Restart::UnlessDone => {
-            "If it has not been restarted since kubelet-certs stored this certificate, it needs \
+            "If it has not been restarted since it was given this certificate, it needs \
              that: systemctl restart kubelet"
         }
         Restart::NotRunning => {

@@ -83,11 +83,18 @@ impl NodeKubeconfig {
         if has_other_credential {
             return Err(self.not_a_nodes("it authenticates with a token or a plugin"));
         }
+        let is_given_twice = (user.client_certificate.is_some()
+            && user.client_certificate_data.is_some())
+            || (user.client_key.is_some() && user.client_key_data.is_some());
         match Reader::default().client_pair(&user, &self.provider) {
             Ok(Some(pair)) if pair.certificate.node_name().is_none() => {
                 let subject = text::quoted(pair.certificate.subject());
                 Err(self.not_a_nodes(&format!("its certificate is for {subject}")))
             }
+            Ok(Some(_)) if is_given_twice => Ok(Err(Error::invalid(
+                "the kubeconfig gives its certificate or key both as a file and as data, which a \
+                 kubelet refuses",
+            ))),
             Ok(Some(pair)) => Ok(Ok(pair)),
             Ok(None) => lacks("the kubeconfig names no client certificate"),
             Err(error) if error.kind() == ErrorKind::Io => Err(error),
@@ -131,13 +138,18 @@ impl NodeKubeconfig {
             return Ok((cluster, AuthInfo::default()));
         };
         let (theirs, user) = bootstrap.select(reader)?;
+        let Some(theirs) = theirs else { return Ok((cluster, user)) };
         let mut id_of = |it| reader.trust(it, &self.provider).map(|ca| cluster_id(ca.as_ref()));
-        // One cluster's token is not shown to another.
-        if let Some(theirs) = &theirs
-            && !id_of(theirs)?.is_same_cluster(&id_of(&cluster)?)
-        {
+        let (their_id, id) = (id_of(&theirs)?, id_of(&cluster)?);
+        // One cluster's token is not shown to another. With no CA, only the server tells them apart.
+        let difference = if !their_id.is_same_cluster(&id) {
+            Some("CA")
+        } else {
+            (id.0.is_empty() && theirs.server != cluster.server).then_some("server")
+        };
+        if let Some(what) = difference {
             return Err(Error::invalid(format!(
-                "the bootstrap credentials name another CA than {}; use this cluster's, or move \
+                "the bootstrap credentials name another {what} than {}; use this cluster's, or move \
                  that file away so that the node takes their server and CA",
                 self.path.display()
             )));

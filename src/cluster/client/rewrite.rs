@@ -31,6 +31,12 @@ impl NodeKubeconfig {
         }
     }
 
+    /// Whether a copy from an earlier mending lies beside it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn was_mended(&self) -> bool {
+        self.real_path().is_ok_and(|path| copies(&path).is_ok_and(|found| !found.is_empty()))
+    }
+
     fn is_named_by(&self, user: &AuthInfo) -> bool {
         // Only the folder is resolved: the file behind the link changes at each rotation.
         let place = |file: &Path| {
@@ -119,7 +125,10 @@ impl NodeKubeconfig {
 
     /// A kubeconfig that is a symbolic link stays one.
     fn real_path(&self) -> Result<PathBuf, Error> {
-        self.path.canonicalize().or_else(|_| absolute(&self.path))
+        self.path.canonicalize().or_else(|_| match fs::read_link(&self.path) {
+            Ok(missing) => absolute(&self.path.with_file_name("").join(missing)),
+            Err(_) => absolute(&self.path),
+        })
     }
 
     fn unwritable(&self, error: io::Error) -> Error {
@@ -132,16 +141,8 @@ impl NodeKubeconfig {
 /// Copies the file to a private one beside it, unless an attempt that failed later has done so.
 fn keep_copy(path: &Path) -> io::Result<PathBuf> {
     let content = Zeroizing::new(fs::read(path)?);
-    let prefix = beside(path, "");
-    let is_copy = |file: &PathBuf| {
-        let name = file.as_os_str().as_encoded_bytes();
-        name.starts_with(prefix.as_os_str().as_encoded_bytes())
-            && name.ends_with(b".bak")
-            && file.is_file()
-            && fs::read(file).is_ok_and(|found| *Zeroizing::new(found) == *content)
-    };
-    let neighbours = fs::read_dir(path.parent().unwrap_or(path))?.flatten();
-    if let Some(copy) = neighbours.map(|entry| entry.path()).find(is_copy) {
+    let is_same = |file: &PathBuf| fs::read(file).is_ok_and(|it| *Zeroizing::new(it) == *content);
+    if let Some(copy) = copies(path)?.into_iter().find(is_same) {
         return Ok(copy);
     }
     let mut stem = text::time_in_file_name(SystemTime::now());
@@ -150,6 +151,18 @@ fn keep_copy(path: &Path) -> io::Result<PathBuf> {
     }
     let copy = beside(path, &format!("{stem}.bak"));
     files::replace(&copy, &beside(path, DRAFT), &content, None).map(|()| copy)
+}
+
+/// The files beside it that are named `PATH.*.bak`.
+fn copies(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let prefix = beside(path, "");
+    let is_copy = |file: &PathBuf| {
+        let name = file.as_os_str().as_encoded_bytes();
+        let rest = name.strip_prefix(prefix.as_os_str().as_encoded_bytes());
+        rest.is_some_and(|rest| rest.ends_with(b".bak")) && file.is_file()
+    };
+    let neighbours = fs::read_dir(path.parent().unwrap_or(path))?.flatten();
+    Ok(neighbours.map(|entry| entry.path()).filter(is_copy).collect())
 }
 
 fn write(path: &Path, config: &Kubeconfig, like: Option<&fs::Metadata>) -> io::Result<()> {
