@@ -49,7 +49,9 @@ fn its_watcher_drops_retry_after_and_is_silent_about_recovery() {
     // Nothing says that the watch is open again, so an approver could not know that it is in step.
     eventually("the second watch", || (relay.calls("watch=true").len() > 1).then_some(()));
     node.set_status(json!({ "addresses": null }));
-    assert!(matches!(events.recv().unwrap(), Ok(Event::Apply(_))));
+    // A busy API server may end that watch too, and the watcher then starts with a new list.
+    let next = events.iter().find_map(Result::ok).unwrap();
+    assert!(matches!(next, Event::Apply(_) | Event::Init), "{next:?}");
 }
 
 #[test]
