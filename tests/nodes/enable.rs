@@ -100,7 +100,7 @@ fn refusals() {
     fails(&enable(""), "Cluster API manages this cluster");
     kubectl("annotate nodes --all cluster.x-k8s.io/machine- cluster.x-k8s.io/cluster-name-");
 
-    install_chart("--set approver.dryRun=true --set approver.replicas=0");
+    install_chart("--set approver.dryRun=true,approver.replicas=0,monitor.enabled=false");
     fails(&enable(""), "the installed approver has --dry-run");
     succeed(&mut outside("helm uninstall kubelet-certs -n kube-system --wait"));
 }
