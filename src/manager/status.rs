@@ -88,8 +88,10 @@ impl Status {
 
     pub(super) fn of(rotation: &Rotation, now: Now) -> Self {
         let request = rotation.outstanding_request();
+        let condition = rotation.condition(now);
         Self {
-            condition: rotation.condition(now),
+            is_about_stored_pair: condition == rotation.certificate_condition(now),
+            condition,
             is_ready: rotation.is_ready(now),
             certificate: rotation.certificate().cloned(),
             renew_at: rotation.renew_at(),
@@ -102,7 +104,6 @@ impl Status {
             is_fresh: rotation.is_ready(now) && !rotation.needs_certificate(now),
             is_on_disk: rotation.is_on_disk(),
             has_split_files: rotation.has_split_files(),
-            is_about_stored_pair: rotation.condition(now) == rotation.certificate_condition(now),
             is_adopted: rotation.is_adopted(),
         }
     }
