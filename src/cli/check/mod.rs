@@ -34,7 +34,7 @@ pub(crate) use dial::Dialler;
 #[cfg(test)]
 pub(crate) use evidence::NotReady;
 pub(crate) use evidence::{Evidence, Node};
-pub(crate) use facts::{Distribution, Facts, KubeletSettings};
+pub(crate) use facts::{CONTROL_PLANE_LABEL, Distribution, Facts, KubeletSettings};
 pub(crate) use node_files::NodeFiles;
 pub(crate) use objects::{NodeObject, SERVING_CONDITION, Taint};
 pub(crate) use report::{Answer, Report};

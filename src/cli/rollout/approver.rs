@@ -7,13 +7,13 @@ use super::command_line::CommandLine;
 use super::pod::failure_to_start;
 use super::state::ApproverState;
 use crate::cli::approver::Policy;
+use crate::cli::check::CONTROL_PLANE_LABEL;
 use crate::{Error, files};
 
 const MANIFEST: &str = include_str!("../../../deploy/approver.yaml");
 const RELEASE: &str = "kubelet-certs";
 /// Marks the objects that `enable` made. No other is changed or removed.
 const MARK: &str = "kubelet-certs/installed-by";
-pub(super) const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 /// The ConfigMap that holds `--inventory`, under the name and at the path that the chart gives it.
 pub(super) const INVENTORY: &str = "kubelet-certs-inventory";

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
-use super::approver::{CONTROL_PLANE_LABEL, Installed};
+use super::approver::Installed;
 use super::client::{CONFIG_MAPS, Client, PODS, items, readiness, selector, string};
 use super::command_line::CommandLine;
 use super::config_maps::{Template, read_record};
@@ -15,7 +15,7 @@ use super::edit::{CA_FLAG, is_on};
 use super::state::{ApiServerState, ClusterState, NodeState, Serving};
 use super::task::{Component, Report, Task};
 use crate::Error;
-use crate::cli::check::KubeletSettings;
+use crate::cli::check::{CONTROL_PLANE_LABEL, KubeletSettings};
 use crate::cli::flags;
 use crate::cluster::objects::NODES;
 use crate::node::NodeAddress;

@@ -23,7 +23,7 @@ pub(crate) use workloads::Workloads;
 use crate::cluster::{Api, ApiError};
 
 /// A node cannot give itself this label.
-pub(super) const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+pub(crate) const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 /// The settings that decide whether kubelets are verified.
 #[derive(Clone, Debug)]
