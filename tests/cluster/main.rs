@@ -3,6 +3,7 @@
 mod api_faults;
 mod approver;
 mod bootstrap;
+mod chart;
 mod check;
 mod client;
 #[path = "../common/mod.rs"]

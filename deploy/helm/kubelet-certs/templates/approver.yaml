@@ -69,6 +69,9 @@ spec:
             {{- if $clusterApi.kubeconfigSecret }}
             - --cluster-api-kubeconfig=/etc/kubelet-certs/cluster-api/kubeconfig
             {{- end }}
+            {{- with include "kubelet-certs.policyFlags" (list . "approver") | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- range $approver.args }}
             - {{ quote . }}
             {{- end }}

@@ -55,6 +55,9 @@ spec:
             {{- if $monitor.kubeletCaConfigMap }}
             - --kubelet-certificate-authority=/etc/kubelet-certs/ca/ca.crt
             {{- end }}
+            {{- with include "kubelet-certs.policyFlags" (list . "monitor") | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- range $monitor.args }}
             - {{ quote . }}
             {{- end }}

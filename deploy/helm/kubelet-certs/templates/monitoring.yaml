@@ -1,4 +1,4 @@
-{{- $labels := merge (include "kubelet-certs.labels" (list . "monitoring") | fromYaml) .Values.monitoring.labels }}
+{{- $labels := merge (include "kubelet-certs.labels" (list . "monitoring") | fromYaml) (.Values.monitoring.labels | default dict) }}
 {{- if .Values.monitoring.podMonitor }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
