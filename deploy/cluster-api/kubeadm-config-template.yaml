@@ -1,8 +1,12 @@
-# Workers that get their serving certificate from their first boot. The machine image must hold
-# /usr/local/bin/kubelet-certs and /etc/systemd/system/kubelet-certs.service, and the workload cluster
-# must run the approver. For a KubeadmControlPlane, put the same under spec.kubeadmConfigSpec, with
-# `patches` in initConfiguration as well.
-apiVersion: bootstrap.cluster.x-k8s.io/v1beta1
+# Workers made from this template get their serving certificate from their first boot.
+#
+# The machine image needs the kubelet-certs .deb or .rpm. Either one installs /usr/bin/kubelet-certs
+# and the systemd unit, and leaves the unit for this template to enable. The workload cluster must
+# run the approver.
+#
+# For a KubeadmControlPlane, put the same settings under spec.kubeadmConfigSpec, and repeat `patches`
+# and `nodeRegistration` in its initConfiguration.
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
 metadata:
   name: workers
@@ -26,4 +30,5 @@ spec:
           directory: /etc/kubernetes/patches
         nodeRegistration:
           kubeletExtraArgs:
-            cloud-provider: external
+            - name: cloud-provider
+              value: external
