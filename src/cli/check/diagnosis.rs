@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::Cure;
 use super::evidence::{Evidence, Relayed};
 use super::requests::{NewestRequest, RequestState};
-use super::symptom::{Standard, Symptom};
+use super::symptom::{Standard, Symptom, Verdict};
 use crate::certificate::Profile;
 use crate::condition::Condition;
 use crate::node::{Endpoint, NodeAddress};
@@ -52,6 +52,16 @@ pub(crate) fn diagnose(
     neighbours: &Neighbours,
     standard: &Standard<'_>,
 ) -> Finding {
+    explain(standard.judge(evidence), evidence, neighbours, standard)
+}
+
+/// `verdict` is what the standard has made of this evidence.
+pub(super) fn explain(
+    verdict: Verdict,
+    evidence: &Evidence,
+    neighbours: &Neighbours,
+    standard: &Standard<'_>,
+) -> Finding {
     let Evidence { node, request, .. } = evidence;
     let now = standard.now;
     let outage = node.outage(now);
@@ -70,7 +80,6 @@ pub(crate) fn diagnose(
     let mut warnings = Vec::from_iter(sharing.as_ref().map(|it| it.warning.clone()));
     let down_neighbour = sharing.as_ref().and_then(|it| it.down_node.clone());
 
-    let verdict = standard.judge(evidence);
     let is_doubtful = verdict.as_ref().is_err_and(|symptom| !symptom.is_certain);
     let (condition, cure) = match (verdict, mix_up) {
         (Ok(()), mix_up) => {

@@ -11,11 +11,12 @@ use serde::de::IgnoredAny;
 use tokio::task::JoinSet;
 
 use super::assumptions::{Assumptions, Order};
-use super::diagnosis::{Neighbours, diagnose};
+use super::diagnosis::{Neighbours, diagnose, explain};
 use super::dial::Dialler;
 use super::evidence::{Evidence, Node, Relayed};
 use super::objects::NodeObject;
 use super::requests::newest_requests;
+use super::symptom::Verdict;
 use super::{Facts, Finding, Report, authority};
 use crate::cli::approver::Policy;
 use crate::cluster::objects::NODES;
@@ -51,11 +52,11 @@ impl Survey {
         let mut notes = assumed.failed_reads.iter().map(ToString::to_string).collect::<Vec<_>>();
 
         let dialler = Arc::new(Dialler::new(self.api.clone(), assumed.order.clone(), self.timeout));
-        let (evidence, requests) = tokio::join!(
-            self.dial_all(&dialler, assumed.facts.api_servers_verify_alike(), progress),
+        let (judged, requests) = tokio::join!(
+            self.dial_all(&dialler, &assumed, progress),
             newest_requests(&self.api, &self.policy, |_| true),
         );
-        let mut evidence = evidence?;
+        let (mut evidence, verdicts) = judged?;
         let mut requests = requests.unwrap_or_else(|error| {
             notes.push(format!("requests are left out: {error}"));
             HashMap::new()
@@ -67,8 +68,8 @@ impl Survey {
         let neighbours = self.neighbours(&evidence).await;
         let now = SystemTime::now();
         let standard = assumed.standard(now);
-        let conclude = async |mut evidence: Evidence| {
-            let finding = diagnose(&evidence, &neighbours, &standard);
+        let conclude = async |(mut evidence, verdict): (Evidence, Verdict)| {
+            let finding = explain(verdict, &evidence, &neighbours, &standard);
             let is_worth_asking =
                 evidence.served().is_some() || finding.condition.reason == Reason::Undetermined;
             if finding.is_ready() || !is_worth_asking {
@@ -77,7 +78,8 @@ impl Survey {
             dialler.ask_further(&mut evidence, finding.is_doubtful).await;
             (diagnose(&evidence, &neighbours, &standard), evidence.settings.is_some())
         };
-        let concluded = stream::iter(evidence).map(conclude).buffer_unordered(ASKED_AT_ONCE);
+        let judged = evidence.into_iter().zip(verdicts);
+        let concluded = stream::iter(judged).map(conclude).buffer_unordered(ASKED_AT_ONCE);
         let (mut findings, had_settings): (Vec<Finding>, Vec<bool>) = concluded.unzip().await;
         findings.sort_by(|a, b| a.name.cmp(&b.name));
         let Assumptions { order, authority, facts, .. } = assumed;
@@ -99,12 +101,14 @@ impl Survey {
     }
 
     /// Each Node is dialled as the list brings it, so that the silent ones time out together.
+    /// The others' certificates are verified during that wait.
     async fn dial_all(
         &self,
         dialler: &Arc<Dialler>,
-        api_servers_verify: bool,
+        assumed: &Assumptions,
         mut progress: impl FnMut(usize, usize),
-    ) -> Result<Vec<Evidence>, Error> {
+    ) -> Result<(Vec<Evidence>, Vec<Verdict>), Error> {
+        let api_servers_verify = assumed.facts.api_servers_verify_alike();
         let mut selection = Selection::<NodeObject>::new(NODES).labels(self.selector.as_deref());
         if let [only] = self.nodes.as_slice() {
             selection = selection.named(only);
@@ -134,12 +138,15 @@ impl Survey {
         }
 
         let total = dials.len();
-        let mut evidence = Vec::with_capacity(total);
+        let mut judged = Vec::with_capacity(total);
         while let Some(dialled) = dials.join_next().await {
-            evidence.push(dialled.map_err(|error| Error::new(ErrorKind::Io, error))?);
-            progress(evidence.len(), total);
+            let evidence = dialled.map_err(|error| Error::new(ErrorKind::Io, error))?;
+            let verdict = assumed.standard(SystemTime::now()).judge(&evidence);
+            judged.push((evidence, verdict));
+            progress(judged.len(), total);
         }
-        evidence.sort_by(|a, b| a.node.name.cmp(&b.node.name));
+        judged.sort_by(|(a, _), (b, _)| a.node.name.cmp(&b.node.name));
+        let (evidence, verdicts): (Vec<_>, Vec<_>) = judged.into_iter().unzip();
         // One refusal could be a kubelet's imitation, and must not hide the other nodes.
         let is_forbidden = |one: &Evidence| matches!(one.relayed, Some(Relayed::Forbidden(_)));
         if let Some(Relayed::Forbidden(words)) = evidence.first().and_then(|it| it.relayed.as_ref())
@@ -147,7 +154,7 @@ impl Survey {
         {
             return Err(Error::new(ErrorKind::Io, format!("{words}; grant that right")));
         }
-        Ok(evidence)
+        Ok((evidence, verdicts))
     }
 
     async fn neighbours(&self, evidence: &[Evidence]) -> Neighbours {

@@ -21,6 +21,9 @@ pub(crate) struct Standard<'a> {
     pub(super) now: SystemTime,
 }
 
+/// `Ok` if the node is known to verify.
+pub(super) type Verdict = Result<(), Symptom>;
+
 /// Why a node is not known to verify.
 #[derive(Clone, Debug)]
 pub(super) struct Symptom {
@@ -52,7 +55,7 @@ impl Symptom {
 
 impl Standard<'_> {
     /// `Ok` if the node verifies.
-    pub(super) fn judge(&self, evidence: &Evidence) -> Result<(), Symptom> {
+    pub(super) fn judge(&self, evidence: &Evidence) -> Verdict {
         let Some(relayed) = &evidence.relayed else {
             return self.judge_direct(evidence);
         };
@@ -125,7 +128,7 @@ impl Standard<'_> {
         Assessment::new(certificate, &required, self.now).faults(self.now).next()
     }
 
-    fn judge_direct(&self, evidence: &Evidence) -> Result<(), Symptom> {
+    fn judge_direct(&self, evidence: &Evidence) -> Verdict {
         let node = &evidence.node;
         let (Some(endpoint), Some(handshake)) = (&evidence.endpoint, &evidence.direct) else {
             return Err(undialled(node));
@@ -178,7 +181,7 @@ impl Standard<'_> {
     }
 
     /// Holds the certificate to the other addresses that an API server may dial.
-    fn judge_other_addresses(&self, node: &Node, served: &Certificate) -> Result<(), Symptom> {
+    fn judge_other_addresses(&self, node: &Node, served: &Certificate) -> Verdict {
         for order in &self.order.others {
             let host = node.endpoint(order).ok_or_else(|| undialled(node))?.host;
             if let Some(fault @ Fault::HostNotCovered { .. }) = self.fault(served, &host) {

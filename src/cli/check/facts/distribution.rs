@@ -207,10 +207,11 @@ async fn sample_node(api: &Api) -> Result<NodeObject, ApiError> {
         items: Vec<NodeObject>,
     }
 
-    let any = ListParams::default().limit(1);
-    for params in [any.clone().labels(CONTROL_PLANE_LABEL), any] {
+    // From the API server's cache: in etcd, it would have to decode every Node to match a label.
+    let control_plane = ListParams::default().labels(CONTROL_PLANE_LABEL).match_any();
+    for params in [control_plane, ListParams::default().limit(1)] {
         let list = kube::core::Request::new(NODES).list(&params);
-        if let Some(node) = api.call::<NodeList>(list).await?.items.pop() {
+        if let Some(node) = api.call::<NodeList>(list).await?.items.into_iter().next() {
             return Ok(node);
         }
     }
