@@ -197,6 +197,20 @@ fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
 }
 
 #[test]
+fn enable_is_offered_only_where_it_is_the_way_to_turn_verification_on() {
+    for (name, distribution, api_servers, is_offered) in [
+        ("kubeadm, off", Distribution::Kubeadm, &[""][..], true),
+        ("kubeadm, on", Distribution::Kubeadm, &[VERIFIES], false),
+        ("kubeadm, unknown", Distribution::Kubeadm, &[], false),
+        ("Cluster API, off", Distribution::ClusterApi, &[""], false),
+    ] {
+        let facts = Facts { distribution, ..facts(api_servers) };
+        let report = report(vec![evidence(&[InternalIP], served(1, 1))], &[InternalIP], facts);
+        assert_eq!(report.shortcut_text().contains("`kubelet-certs enable`"), is_offered, "{name}");
+    }
+}
+
+#[test]
 fn a_failed_read_is_not_taken_for_an_absent_thing() {
     let unread = |is_forbidden| Unread { is_forbidden, message: "refused".into() };
     let seen = facts(&[VERIFIES]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 
-use super::{Answer, Cure, Finding, Report, Verification};
+use super::{Answer, Cure, Distribution, Finding, Report, Verification};
 use crate::cli::output::{BAD, DOUBTFUL, GOOD, paint, table};
 use crate::{Reason, text};
 
@@ -57,6 +57,17 @@ impl Report {
         }
         sections.extend(warnings);
         sections.join("\n")
+    }
+
+    /// Points to `enable`, where that is the way to turn verification on.
+    pub(crate) fn shortcut_text(&self) -> String {
+        let is_off = self.verification().enabled == Answer::No;
+        if !is_off || self.facts.distribution != Distribution::Kubeadm {
+            return String::new();
+        }
+        "On kubeadm, `kubelet-certs enable` switches self-signed kubelets and the API servers for \
+         you. It shows its plan first.\n"
+            .to_owned()
     }
 
     /// The answer to "can I turn verification on?".

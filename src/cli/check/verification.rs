@@ -188,8 +188,8 @@ impl Review<'_> {
     fn approver_gap(&self) -> Option<Gap> {
         const ID: &str = APPROVER;
         let install = || {
-            "Install an approver, such as the kubelet-certs chart, or `kubectl apply -f \
-             deploy/approver.yaml`."
+            "Install an approver, such as the kubelet-certs chart, or the release's manifest with \
+             `kubectl apply -f approver.yaml`."
                 .to_owned()
         };
         let requests = || self.findings.iter().filter_map(|it| it.request.as_ref());

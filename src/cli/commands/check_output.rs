@@ -10,6 +10,7 @@ pub(super) fn full(report: &Report, is_wide: bool) -> String {
         report.table_text(is_wide),
         report.cures_text(),
         report.verification().to_text(),
+        report.shortcut_text(),
         report.answer_text(),
     ];
     sections.retain(|section| !section.is_empty());
@@ -20,7 +21,12 @@ pub(super) fn full(report: &Report, is_wide: bool) -> String {
 /// A command is on a line of its own, or in backticks.
 pub(super) fn aim_commands(report: &str, flags: &str) -> String {
     let aim = |part: &str| {
-        let starts = ["kubectl ", "kubelet-certs check ", "kubelet-certs approve --once"];
+        let starts = [
+            "kubectl ",
+            "kubelet-certs check ",
+            "kubelet-certs approve --once",
+            "kubelet-certs enable",
+        ];
         if !starts.iter().any(|start| part.trim_start().starts_with(start)) {
             return part.to_owned();
         }

@@ -154,7 +154,7 @@ impl Policy {
     /// Checks what does not depend on the cluster: the signature, the lifetime and the gates.
     fn check_terms(&self, request: &NodeRequest) -> Result<(), Verdict> {
         if !request.is_verified {
-            let message = "this build cannot check the signature's algorithm; use P-256, P-384, \
+            let message = "the approver cannot check the signature's algorithm; use P-256, P-384, \
                 Ed25519 or RSA";
             return Err(Verdict::new(UnsupportedSignature, message));
         }
