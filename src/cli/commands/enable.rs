@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::approver::PolicyFlags;
 use crate::cli::flags;
-use crate::cli::rollout::{ApproverSettings, Direction, Goal, Rollout};
+use crate::cli::rollout::{ApproverSettings, Direction, Goal, Rollout, own_image};
 use crate::cluster::Api;
 use crate::{Error, crypto};
 
@@ -29,8 +29,7 @@ pub(crate) struct Enable {
 
 #[derive(Args)]
 pub(super) struct RolloutFlags {
-    /// This program's image, as the nodes can pull it [default: the one that was used before]
-    #[arg(long, value_name = "REF", value_parser = image)]
+    #[arg(long, value_name = "REF", value_parser = image, help = image_help())]
     image: Option<String>,
     /// Show the plan, and change nothing
     #[arg(long)]
@@ -69,11 +68,13 @@ enum Stage {
 const EXAMPLES: &str = "\
 Examples:
   See the plan:
-    kubelet-certs enable --image registry.example/kubelet-certs:0.1.0 --dry-run
+    kubelet-certs enable --dry-run
   Switch one node first:
-    kubelet-certs enable --image registry.example/kubelet-certs:0.1.0 -l kubernetes.io/hostname=w1
+    kubelet-certs enable -l kubernetes.io/hostname=w1
   Switch everything, and approve only the node network:
-    kubelet-certs enable --image registry.example/kubelet-certs:0.1.0 --allow-cidr 10.0.0.0/16";
+    kubelet-certs enable --allow-cidr 10.0.0.0/16
+  Use an image of your own, as a binary that was built from source has to:
+    kubelet-certs enable --image registry.example/kubelet-certs:TAG";
 
 /// kubeadm's unit leaves a stopped kubelet down for ten seconds.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -112,13 +113,19 @@ impl RolloutFlags {
     }
 }
 
+fn image_help() -> String {
+    let default = match own_image() {
+        Some(own) => format!("{own}, unless the cluster already uses a mirror or a digest"),
+        None => "the one that was used before".to_owned(),
+    };
+    format!("This program's image, as the nodes can pull it [default: {default}]")
+}
+
 fn image(text: &str) -> Result<String, Error> {
     let text = text.trim();
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     if text.is_empty() || text.contains("://") || !text.chars().all(is_allowed) {
-        return Err(Error::invalid(
-            "not an image; write it as registry.example/kubelet-certs:0.1.0",
-        ));
+        return Err(Error::invalid("not an image; write it as registry.example/kubelet-certs:TAG"));
     }
     Ok(text.to_owned())
 }

@@ -9,7 +9,12 @@ use super::task::{Report, Task};
 use crate::text;
 
 /// The lines that the user agrees to.
-pub(super) fn plan(direction: Direction, plan: &Plan, cluster: &ClusterState) -> Vec<String> {
+pub(super) fn plan(
+    direction: Direction,
+    plan: &Plan,
+    cluster: &ClusterState,
+    image: &str,
+) -> Vec<String> {
     let mut lines = Vec::new();
     let mut section = |title: &str, items: Vec<String>| {
         if !items.is_empty() {
@@ -20,7 +25,10 @@ pub(super) fn plan(direction: Direction, plan: &Plan, cluster: &ClusterState) ->
     };
     section("Plan:", steps(direction, &plan.steps));
     section("Left alone:", left_alone(direction, plan, cluster));
-    section("What it costs:", costs(direction, &plan.steps, cluster));
+    let pulled =
+        plan.needs_image().then(|| format!("The nodes pull and run {}", text::printable(image)));
+    let costs = pulled.into_iter().chain(costs(direction, &plan.steps, cluster));
+    section("What it costs:", costs.collect());
     let stop = plan.stop.iter().filter(|_| !plan.steps.is_empty());
     section("It will stop short:", stop.cloned().collect());
     lines
@@ -202,13 +210,14 @@ mod tests {
         let cluster = ClusterState { nodes, ..ClusterState::default() };
         let goal =
             Goal { direction: Enable, batch: 5, manages_approver: false, stops_after_nodes: false };
-        let text = plan(Enable, &goal.plan(&cluster), &cluster).join("\n");
+        let text = plan(Enable, &goal.plan(&cluster), &cluster, "a.example/b:1").join("\n");
         for expected in [
             "1. Set serverTLSBootstrap in the kubelet on a, b, c, in that order and up to 2 at a",
             "  done: serverTLSBootstrap is on already.",
             "  own: a tlsCertFile of its own",
             "  dead: down.",
             "  windows: Windows",
+            "  The nodes pull and run a.example/b:1.",
             "cuts its exec sessions",
             "It will stop short:\n  a node is down (dead)",
         ] {

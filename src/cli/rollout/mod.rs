@@ -12,6 +12,7 @@ mod console;
 mod describe;
 mod driver;
 mod edit;
+mod image;
 mod lock;
 mod observe;
 mod pod;
@@ -25,6 +26,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub(super) use approver::Settings as ApproverSettings;
+pub(super) use image::own as own_image;
 pub(super) use steps::{Direction, Goal};
 
 use super::approver::Policy;
@@ -43,7 +45,7 @@ const DIAL: Duration = Duration::from_secs(10);
 pub(super) struct Rollout {
     pub(super) api: Api,
     pub(super) goal: Goal,
-    /// With none, the one that the cluster shows.
+    /// With none, [`image::default`].
     pub(super) image: Option<String>,
     pub(super) selector: Option<String>,
     /// How long a kubelet or an API server has to come back before its edit is undone.
@@ -64,11 +66,11 @@ impl Rollout {
         let mut observer = Observer::new(self.selector.clone());
         let mut seen = observer.observe(&client).await?;
         let plan = self.goal.plan(&seen.state);
-        let image = self.image(&seen).unwrap_or_default().to_owned();
+        let image = self.image(&seen).unwrap_or_default();
         let mut driver = Driver { rollout: self, client, observer, image };
         preflight::check(&driver, &plan, &seen).await?;
 
-        for line in describe::plan(direction, &plan, &seen.state) {
+        for line in describe::plan(direction, &plan, &seen.state, &driver.image) {
             console::say(&line)?;
         }
         let has_steps = !plan.steps.is_empty();
@@ -103,9 +105,11 @@ impl Rollout {
         Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn image<'a>(&'a self, seen: &'a Observation) -> Option<&'a str> {
+    fn image(&self, seen: &Observation) -> Option<String> {
         let approvers = seen.approver.as_ref().map(|approver| approver.image.as_str());
-        self.image.as_deref().or(seen.state.record.image.as_deref()).or(approvers)
+        let earlier = seen.state.record.image.as_deref().or(approvers);
+        let own = image::own();
+        self.image.as_deref().or(image::default(earlier, own.as_deref())).map(str::to_owned)
     }
 
     /// The flags to install the approver with.

@@ -41,7 +41,6 @@ pub(super) async fn check(
     seen: &Observation,
 ) -> Result<(), Error> {
     let mut kubelets = Vec::new();
-    let mut needs_image = false;
     for step in &plan.steps {
         match step {
             Step::Switch(Component::Kubelet, nodes) => kubelets.extend(nodes.as_slice()),
@@ -53,10 +52,12 @@ pub(super) async fn check(
             }
             _ => {}
         }
-        needs_image |= matches!(step, Step::Switch(..) | Step::InstallApprover);
     }
-    if needs_image && driver.image.is_empty() {
-        return Err(Error::invalid("name this program's image, as nodes pull it, with --image"));
+    if plan.needs_image() && driver.image.is_empty() {
+        return Err(Error::invalid(
+            "this binary was built from source, and knows no image of itself; push one where the \
+             nodes can pull it, and name it with --image",
+        ));
     }
     if let Some(Step::Switch(component, nodes)) =
         plan.steps.iter().find(|step| matches!(step, Step::Switch(..)))

@@ -63,6 +63,13 @@ pub(super) struct Plan {
     pub(super) outcome: ClusterState,
 }
 
+impl Plan {
+    /// Whether it starts any pod.
+    pub(super) fn needs_image(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Switch(..) | Step::InstallApprover))
+    }
+}
+
 impl Goal {
     pub(super) fn next(&self, cluster: &ClusterState) -> Next {
         let leftovers = names(cluster.nodes.iter().filter(|node| node.has_pod && !node.is_down));
