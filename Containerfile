@@ -1,5 +1,6 @@
-# The static binary and nothing else: no shell and no libraries. Build it with
-#   scripts/build-static && podman build -t registry.example/kubelet-certs:0.1.0 -f Containerfile dist
+# An image of your own build: the static binary, with no shell and no libraries. A release's image
+# comes from scripts/release, which needs no container engine. Build this one with
+#   scripts/build-static && podman build -t registry.example/kubelet-certs:TAG -f Containerfile dist
 FROM scratch
 LABEL org.opencontainers.image.title="kubelet-certs" org.opencontainers.image.licenses="Apache-2.0"
 COPY kubelet-certs /kubelet-certs

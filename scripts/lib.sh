@@ -2,10 +2,44 @@
 # What the scripts share. Source it from the repository's root.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kubelet-certs
+# rustls maintains its aws-lc-rs back end, and has deprecated ring, which stays the crate's default.
+# shellcheck disable=SC2034
+shipped_features=cli,aws-lc-rs
 
 die() {
     echo "error: $*" >&2
     exit 1
+}
+
+project_version() {
+    sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml
+}
+
+# As Kubernetes and Debian name it.
+host_arch() {
+    uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'
+}
+
+# As Rust, GCC and RPM name that architecture.
+cpu_of() {
+    case $1 in
+    amd64) echo x86_64 ;;
+    arm64) echo aarch64 ;;
+    *) die "$1 is not a supported architecture; use amd64 or arm64" ;;
+    esac
+}
+
+# use_conda NAME PACKAGE...: puts conda-forge's packages first on the PATH, and installs them once.
+use_conda() {
+    local prefix=$cache/$1
+    shift
+    if [[ ! -f $prefix/packages || $(<"$prefix/packages") != "$*" ]]; then
+        command -v micromamba >/dev/null || die "install micromamba, so that this script can fetch $*"
+        rm -rf "$prefix"
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$@" >&2
+        echo "$*" >"$prefix/packages"
+    fi
+    PATH=$prefix/bin:$PATH
 }
 
 # Puts the Kubernetes programs on the PATH: those that are there already, unless

@@ -1,8 +1,8 @@
 //! `enable` and `disable`.
 
 use crate::harness::{
-    CP, Cluster, IMAGE, KUBELET_CONFIG, Node, W1, W2, W3, install_chart, kubectl, outside, succeed,
-    until,
+    CP, Cluster, IMAGE, KUBELET_CONFIG, Node, W1, W2, W3, install_chart, kubectl, outside,
+    released, succeed, until,
 };
 use crate::rollout::{
     APPROVER, Running, api_server_verifies, assert_nothing_is_left, assert_usable, assert_verified,
@@ -86,9 +86,12 @@ fn enable_verifies_a_kubeadm_cluster_and_disable_gives_back_every_byte() {
 }
 
 fn refusals() {
-    assert!(succeeds(&enable("--dry-run")).contains("The only API server is restarted"));
+    let plan = succeeds(&enable("--dry-run"));
+    assert!(plan.contains("The only API server is restarted") && plan.contains(IMAGE), "{plan}");
     fails(&format!("enable --image {IMAGE}"), "answer y, or pass --yes");
-    fails("enable --yes", "--image");
+    if released("-image.tar").is_none() {
+        fails("enable --yes", "--image");
+    }
     fails(&enable("-l no=such"), "no Node matches");
     fails(&enable("--allow-cidr 192.0.2.10/31"), "the approver would not approve w2");
 

@@ -5,7 +5,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 /// The name that the chart and the manifests give the image.
-pub const IMAGE: &str = "registry.example/kubelet-certs:0.1.0";
+pub const IMAGE: &str = concat!("registry.example/kubelet-certs:", env!("CARGO_PKG_VERSION"));
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 /// Only keeps a failure from hanging.
@@ -90,7 +90,10 @@ impl Node {
     }
 
     pub fn load_image(self) {
-        nodes(&["image", self.name, IMAGE, &binary()]);
+        match released("-image.tar") {
+            Some(archive) => nodes(&["load", self.name, &archive]),
+            None => nodes(&["image", self.name, IMAGE, &binary()]),
+        };
     }
 
     /// Cuts its power.
@@ -153,6 +156,13 @@ pub fn binary() -> String {
     std::env::var("NODES_BINARY").expect("run these tests with scripts/e2e-nodes")
 }
 
+/// The file of the release under test whose name ends so. `None` with a debug build.
+pub fn released(ending: &str) -> Option<String> {
+    let files = std::fs::read_dir(std::env::var_os("NODES_RELEASE")?).unwrap();
+    let mut paths = files.map(|file| file.unwrap().path().display().to_string());
+    Some(paths.find(|path| path.ends_with(ending)).expect(ending))
+}
+
 /// A command that has the admin's kubeconfig, and reaches the API server but no kubelet. It runs in
 /// the project's root, and quotes group its words as in a shell.
 pub fn outside(words: &str) -> Command {
@@ -173,8 +183,9 @@ pub fn try_kubectl(words: &str) -> Option<String> {
 /// Installs or upgrades the chart with these flags, and does not wait for its pods.
 #[track_caller]
 pub fn install_chart(flags: &str) {
-    let release = "kubelet-certs deploy/helm/kubelet-certs -n kube-system";
-    succeed(&mut outside(&format!("helm upgrade --install {release} {flags}")));
+    let chart = released(".tgz").unwrap_or_else(|| "deploy/helm/kubelet-certs".to_owned());
+    let install = format!("helm upgrade --install kubelet-certs '{chart}' -n kube-system");
+    succeed(&mut outside(&format!("{install} {flags}")));
 }
 
 /// The output of a call of `scripts/nodes` that has to succeed.

@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStdout, Stdio};
 
 use crate::harness::{
-    CP, IMAGE, KUBELET_CONFIG, Node, binary, kubectl, outside, run, text, try_kubectl, until,
+    CP, IMAGE, KUBELET_CONFIG, Node, binary, kubectl, outside, released, run, text, try_kubectl,
+    until,
 };
 
 pub const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
@@ -16,9 +17,12 @@ pub struct Running {
     lines: Lines<BufReader<ChildStdout>>,
 }
 
-/// The words of an `enable` that does not ask.
+/// The words of an `enable` that does not ask. A released binary knows its image.
 pub fn enable(flags: &str) -> String {
-    format!("enable --yes --image {IMAGE} {flags}")
+    match released("-image.tar") {
+        Some(_) => format!("enable --yes {flags}"),
+        None => format!("enable --yes --image {IMAGE} {flags}"),
+    }
 }
 
 /// What the command printed, once it has exited with 0.

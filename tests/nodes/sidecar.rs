@@ -1,10 +1,12 @@
-//! The chart, the systemd unit, the DaemonSet and the check Job, set up as the docs say.
+//! The chart, the package and its systemd unit, the DaemonSet and the check Job, set up as the docs say.
 
 use crate::harness::{
-    CP, Cluster, KUBELET_CONFIG, Node, W1, W2, install_chart, kubectl, nodes, try_kubectl, until,
+    CP, Cluster, KUBELET_CONFIG, Node, W1, W2, install_chart, kubectl, nodes, released,
+    try_kubectl, until,
 };
 
 const PATCHES: &str = "/etc/kubernetes/patches";
+const PACKAGE: &str = "/root/kubelet-certs.deb";
 const CURRENT: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 const SIDECARS: &str = "app.kubernetes.io/component=sidecar";
 /// The chart's values for a DaemonSet that runs on [`W2`] alone.
@@ -21,7 +23,11 @@ fn the_chart_the_unit_the_daemon_set_and_the_job_work_on_real_nodes() {
 
     cluster.stage("the unit, from a first boot");
     W1.provision();
-    install_unit(W1);
+    let package = released(".deb");
+    match &package {
+        Some(package) => install_package(W1, package),
+        None => install_unit(W1),
+    }
     W1.join(&["--patches", PATCHES]);
     W1.await_verified();
     let journal = W1.sh("journalctl --unit kubelet-certs --output cat");
@@ -42,6 +48,11 @@ fn the_chart_the_unit_the_daemon_set_and_the_job_work_on_real_nodes() {
     let moved = Node { number: 21, ..W1 };
     moved.boot();
     moved.await_verified();
+
+    if package.is_some() {
+        cluster.stage("the package is upgraded and removed, and the kubelet does not notice");
+        upgrade_and_remove_package(moved);
+    }
 
     cluster.stage("the DaemonSet gets a certificate, and touches no kubelet");
     let kubelet = W2.kubelet_run();
@@ -156,9 +167,44 @@ fn the_unit_follows_its_node_into_a_rebuilt_cluster() {
     assert!(!folder.contains(key_line.trim()), "the key that the reset wiped has come back");
 }
 
-fn install_unit(node: Node) {
+fn put_kubeadm_patch(node: Node) {
     let patch = "kubeletconfiguration+merge.yaml";
     node.put(&format!("deploy/kubeadm/patches/{patch}"), &format!("{PATCHES}/{patch}"));
+}
+
+fn install_package(node: Node, package: &str) {
+    put_kubeadm_patch(node);
+    node.put(package, PACKAGE);
+    // A machine image's first boot applies the presets.
+    node.sh(&format!(
+        "rm /usr/local/bin/kubelet-certs; dpkg --install {PACKAGE}; systemctl preset kubelet-certs"
+    ));
+    assert_eq!(unit_state(node), ["inactive", "disabled"]);
+    node.sh("systemctl enable --now kubelet-certs");
+}
+
+fn upgrade_and_remove_package(node: Node) {
+    let unit_run = || node.sh("systemctl show kubelet-certs --property InvocationID --value");
+    let (kubelet, unit) = (node.kubelet_run(), unit_run());
+    node.sh(&format!("dpkg --install {PACKAGE}"));
+    assert_eq!(unit_state(node), ["active", "enabled"]);
+    assert_ne!(unit_run(), unit);
+
+    assert!(node.sh("dpkg --purge kubelet-certs 2>&1").contains("nothing will renew it"));
+    assert_eq!(unit_state(node)[0], "inactive");
+    assert_eq!(node.sh("find /etc /usr -name '*kubelet*certs*'"), "");
+    assert_eq!(node.kubelet_run(), kubelet);
+    assert!(node.verifies());
+}
+
+fn unit_state(node: Node) -> [String; 2] {
+    let show = |name| node.sh(&format!("systemctl show kubelet-certs --property {name} --value"));
+    ["ActiveState", "UnitFileState"].map(|name| show(name).trim().to_owned())
+}
+
+/// As one does without a package.
+fn install_unit(node: Node) {
+    put_kubeadm_patch(node);
     node.put("deploy/systemd/kubelet-certs.service", "/etc/systemd/system/kubelet-certs.service");
     node.sh("systemctl enable --now kubelet-certs");
 }
