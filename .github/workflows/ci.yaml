@@ -29,6 +29,7 @@ jobs:
           init-shell: none
       - name: Prepare the container
         run: |
-          git config --global --add safe.directory '*'
+          # These belong to the runner's user, whom git and a user namespace take for a stranger.
+          chown -R 0:0 . "$HOME"
           rustup component add clippy rustfmt
       - run: .ci/run

@@ -37,9 +37,12 @@ jobs:
           init-shell: none
       - name: Prepare the container
         run: |
-          git config --global --add safe.directory '*'
+          # These belong to the runner's user, whom git and a user namespace take for a stranger.
+          chown -R 0:0 . "$HOME"
+          dpkg --add-architecture arm64
           apt-get update -qq
-          apt-get install -qq --no-install-recommends crossbuild-essential-arm64 iproute2 jq qemu-user-static rpm
+          apt-get install -qq --no-install-recommends crossbuild-essential-arm64 libc6-dev libc6-dev:arm64 \
+            iproute2 jq qemu-user-static rpm
       - name: Name the owner's registry
         id: names
         run: echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_OUTPUT"

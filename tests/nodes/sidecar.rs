@@ -190,8 +190,12 @@ fn upgrade_and_remove_package(node: Node) {
     assert_eq!(unit_state(node), ["active", "enabled"]);
     assert_ne!(unit_run(), unit);
 
+    // As `systemctl edit --full` leaves it.
+    let edited = "/etc/systemd/system/kubelet-certs.service";
+    node.sh(&format!("cp /usr/lib/systemd/system/kubelet-certs.service {edited}"));
     assert!(node.sh("dpkg --purge kubelet-certs 2>&1").contains("nothing will renew it"));
-    assert_eq!(unit_state(node)[0], "inactive");
+    assert_eq!(unit_state(node), ["inactive", "disabled"]);
+    node.sh(&format!("rm {edited}"));
     assert_eq!(node.sh("find /etc /usr -name '*kubelet*certs*'"), "");
     assert_eq!(node.kubelet_run(), kubelet);
     assert!(node.verifies());

@@ -266,7 +266,7 @@ impl Gap {
         let cure = if unread.is_forbidden {
             "Grant that right; deploy/check-job.yaml lists all that check uses."
         } else {
-            "Mend that, and run check again."
+            "Fix that, and run check again."
         };
         Self::unknown(id, format!("{what} could not be read: {unread}"), cure.to_owned())
     }

@@ -128,7 +128,7 @@ fn parse_record(stored: Option<&Value>) -> Result<Record, Error> {
     let Some(object) = stored else { return Ok(Record::default()) };
     serde_json::from_str(string(&object["data"][RECORD_KEY])).map_err(|error| {
         Error::invalid(format!(
-            "the record in the ConfigMap kube-system/{OWN_NAME} is damaged ({error}); mend it, or \
+            "the record in the ConfigMap kube-system/{OWN_NAME} is damaged ({error}); repair it, or \
              delete it and undo by hand"
         ))
     })

@@ -165,7 +165,7 @@ impl Driver<'_> {
         if failed.is_empty() {
             return Ok(());
         }
-        let message = format!("{}; mend that, and run this again", failed.join("; "));
+        let message = format!("{}; fix that, and run this again", failed.join("; "));
         Err(Error::new(ErrorKind::Io, message))
     }
 
