@@ -4,6 +4,7 @@
 
 mod benchmark;
 mod bootstrap;
+mod day_two;
 mod enable;
 mod extended;
 mod harness;
