@@ -83,12 +83,19 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(source) = cause.source() {
         cause = source;
     }
-    printable(&cause.to_string())
+    match cause.to_string() {
+        // rustls sends the reader to its manual, for what is only a server that has stopped.
+        words if words.contains("without sending TLS close_notify") => {
+            "the other end closed the connection".to_owned()
+        }
+        words => printable(&words),
+    }
 }
 
 /// Lower-case hexadecimal.
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
 /// Controls, line separators, and the invisible characters that hide or reorder their neighbours.
@@ -121,6 +128,23 @@ mod tests {
             assert_eq!(printable(text), expected, "{name}");
         }
         assert_eq!(printable(&"é".repeat(LONGEST)).len(), LONGEST + 3);
+    }
+
+    #[cfg(feature = "kube")]
+    #[test]
+    fn a_server_that_has_stopped_is_not_described_in_rustls_words() {
+        use std::io::Read;
+
+        let config = rustls::ClientConfig::builder_with_provider(crate::crypto::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(rustls::RootCertStore::empty())
+            .with_no_client_auth();
+        let name = "a.example".try_into().unwrap();
+        let mut connection = rustls::ClientConnection::new(config.into(), name).unwrap();
+        connection.read_tls(&mut std::io::empty()).unwrap();
+        let error = connection.reader().read(&mut [0]).unwrap_err();
+        assert_eq!(root_cause(&error), "the other end closed the connection");
     }
 
     #[test]

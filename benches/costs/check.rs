@@ -4,16 +4,17 @@ use std::time::Instant;
 
 use kube::api::ListParams;
 
-use crate::Benchmark;
 use crate::common::process::BINARY;
 use crate::harness::{Plane, RUNTIME, spawn};
 use crate::kubelets::Kubelets;
 use crate::scale::{in_parallel, register};
+use crate::{Benchmark, median};
 
 pub const BENCHMARKS: &[Benchmark] = &[("check", large_cluster)];
 
 /// The default of `--timeout`, in seconds.
 const TIMEOUT: f64 = 5.0;
+const ROUNDS: usize = 5;
 
 fn large_cluster() {
     let plane = Plane::start();
@@ -22,22 +23,30 @@ fn large_cluster() {
     for nodes in [0..500, 500..5000] {
         let count = nodes.end;
         in_parallel(nodes, |index| register(&plane, index, 50));
-        let words =
-            "check --kubeconfig admin.conf --kubelet-preferred-address-types InternalIP -o json";
-        let start = Instant::now();
-        let report =
-            spawn(plane.dir(), &format!("prlimit --nofile=1024 {BINARY} {words}")).finish().stdout;
-        let time = start.elapsed().as_secs_f64();
-        let having = |reason| report.matches(&format!("\"reason\": \"{reason}\"")).count();
-        assert_eq!((having("Ready"), having("Unreachable")), (count / 10 * 9, count / 10));
-        let list = bare_list(&plane);
-        let floor = list + TIMEOUT;
+        let (times, floors): (Vec<_>, Vec<_>) =
+            (0..ROUNDS).map(|_| (check(&plane, count), bare_list(&plane) + TIMEOUT)).unzip();
+        let ratios = times.iter().zip(&floors).map(|(time, floor)| time / floor);
+        let worst = ratios.fold(0.0, f64::max);
+        let (time, floor) = (median(times), median(floors));
         println!(
             "check, {count} Nodes, a tenth silent, 1,024 files: {time:.1} s, which is {:.2} times \
-             its floor of {floor:.1} s (a bare list in {list:.1} s, and one time-out)",
+             its floor of {floor:.1} s (a bare list and one time-out); at worst {worst:.2} times",
             time / floor
         );
     }
+}
+
+/// The seconds that `check` takes on `count` Nodes.
+fn check(plane: &Plane, count: usize) -> f64 {
+    let words =
+        "check --kubeconfig admin.conf --kubelet-preferred-address-types InternalIP -o json";
+    let start = Instant::now();
+    let report =
+        spawn(plane.dir(), &format!("prlimit --nofile=1024 {BINARY} {words}")).finish().stdout;
+    let time = start.elapsed().as_secs_f64();
+    let having = |reason| report.matches(&format!("\"reason\": \"{reason}\"")).count();
+    assert_eq!((having("Ready"), having("Unreachable")), (count / 10 * 9, count / 10));
+    time
 }
 
 /// The seconds that it takes to receive every Node in pages of 500, with no Node parsed.

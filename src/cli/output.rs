@@ -1,6 +1,6 @@
 //! Results on standard output: tables, fields, JSON and colour.
 
-use std::io::{self, Write as _};
+use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
@@ -12,7 +12,11 @@ pub(super) const BAD: Style = AnsiColor::Red.on_default();
 
 /// Colour is dropped unless this is a terminal and `NO_COLOR` is unset. A closed pipe is no error.
 pub(super) fn print(text: &str) -> Result<(), Error> {
-    match anstream::stdout().lock().write_all(text.as_bytes()) {
+    write(anstream::stdout().lock(), text)
+}
+
+fn write(mut stream: impl Write, text: &str) -> Result<(), Error> {
+    match stream.write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::new(ErrorKind::Io, format!("cannot write the result: {error}")))
         }
@@ -20,18 +24,28 @@ pub(super) fn print(text: &str) -> Result<(), Error> {
     }
 }
 
+pub(super) fn print_json(value: &serde_json::Value) -> Result<(), Error> {
+    let json = serde_json::to_string_pretty(value)
+        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot write the result: {error}")))?;
+    write(io::stdout().lock(), &(escape_for_terminal(json) + "\n"))
+}
+
 /// JSON escapes only the lowest control characters, so the others that a terminal acts on are
 /// escaped here.
-pub(super) fn print_json(value: &serde_json::Value) -> Result<(), Error> {
-    let mut text = String::new();
-    for c in format!("{value:#}\n").chars() {
+fn escape_for_terminal(json: String) -> String {
+    // A large cluster's report is megabytes, and seldom has anything to escape.
+    if json.is_ascii() && !json.contains('\x7f') {
+        return json;
+    }
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
         if c != '\n' && text::is_unsafe(c) {
             text += &format!("\\u{:04x}", u32::from(c));
         } else {
             text.push(c);
         }
     }
-    print(&text)
+    text
 }
 
 /// A certificate as `status` and `check` print it.
@@ -79,3 +93,23 @@ pub(super) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -
 
 const WIDEST_COLUMN: usize = 80;
 const GAP: usize = 3;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_holds_nothing_that_a_terminal_acts_on() {
+        for (name, value, expected) in [
+            ("plain", "node-a", r#""node-a""#),
+            ("not ASCII", "nöde", r#""nöde""#),
+            ("escape", "\x1b[2J", r#""\u001b[2J""#),
+            ("delete", "a\x7f", r#""a\u007f""#),
+            ("eight-bit escape", "\u{9b}2J", r#""\u009b2J""#),
+            ("right-to-left override", "a\u{202e}", r#""a\u202e""#),
+        ] {
+            let json = escape_for_terminal(serde_json::to_string(value).unwrap());
+            assert_eq!(json, expected, "{name}");
+        }
+    }
+}

@@ -111,7 +111,12 @@ impl Trust {
     ) -> Result<(), ChainError> {
         let of_scheme = algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         let candidates = of_scheme.flat_map(|(_, algorithms)| algorithms.iter().copied());
-        signature::verify(candidates, &syntax::parse(leaf)?, message, signed.signature())
+        match signature::verify(candidates, &syntax::parse(leaf)?, message, signed.signature()) {
+            Err(ChainError::Untrusted(_)) => {
+                ChainError::untrusted("it does not have the key of the certificate that it shows")
+            }
+            verified => verified,
+        }
     }
 }
 

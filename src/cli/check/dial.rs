@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kube::api::GetParams;
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::time::timeout;
 
 use super::assumptions::Order;
@@ -25,6 +25,8 @@ pub(crate) struct Dialler {
     /// One permit for each file that dials may have open.
     files: Semaphore,
     relays: Semaphore,
+    /// Signatures are checked in turn, so that a backlog of them does not hold up a handshake.
+    signatures: Mutex<()>,
     /// Cleared once the API server refuses to relay for us, so that it is not asked for each node.
     may_relay: AtomicBool,
     /// How many certain failures were asked about.
@@ -44,10 +46,16 @@ impl Dialler {
             timeout,
             files: Semaphore::new(files as usize),
             relays: Semaphore::new(RELAYS_AT_ONCE),
+            signatures: Mutex::new(()),
             may_relay: AtomicBool::new(true),
             refined: AtomicUsize::new(0),
             silences: AtomicUsize::new(0),
         }
+    }
+
+    /// Until the guard is dropped, dials go on but none that was answered returns.
+    pub(super) async fn postpone_signatures(&self) -> MutexGuard<'_, ()> {
+        self.signatures.lock().await
     }
 
     /// Dials from here. A guessed order that picks a name is not relied on: most API servers dial
@@ -136,8 +144,14 @@ impl Dialler {
 
     async fn shake_hands(&self, endpoint: &Endpoint) -> Handshake {
         let is_ip = endpoint.host.parse::<IpAddr>().is_ok();
-        let _files = self.files.acquire_many(if is_ip { 1 } else { FILES_FOR_A_NAME }).await;
-        self.prober.shake_hands(&endpoint.host, endpoint.port).await
+        let files = self.files.acquire_many(if is_ip { 1 } else { FILES_FOR_A_NAME }).await;
+        let dialled = self.prober.dial(&endpoint.host, endpoint.port).await;
+        drop(files);
+        if dialled.has_signature() {
+            let _turn = self.signatures.lock().await;
+            return dialled.conclude();
+        }
+        dialled.conclude()
     }
 
     async fn relay(&self, node: &str) -> Relayed {

@@ -106,7 +106,7 @@ impl Report {
             let status = if gap.is_certain { "failed" } else { "unknown" };
             json!({ "id": gap.id, "status": status, "message": gap.message, "cure": gap.cure })
         });
-        json!({
+        let mut report = json!({
             "assumed": {
                 "addressTypes": self.order.types,
                 "addressTypesFrom": self.order.source,
@@ -117,14 +117,16 @@ impl Report {
                 "viaApiServer": self.is_relayed,
             },
             "notes": self.notes,
-            "nodes": self.findings.iter().map(|it| it.to_json(self)).collect::<Vec<_>>(),
             "canVerify": answer.as_str(),
             "summary": why,
             "verification": {
                 "enabled": verification.enabled.as_str(),
                 "findings": gaps.collect::<Vec<_>>(),
             },
-        })
+        });
+        // `json!` copies each value that it is given, so the large ones are moved in.
+        report["nodes"] = self.findings.iter().map(|it| it.to_json(self)).collect();
+        report
     }
 }
 
@@ -169,7 +171,7 @@ impl Finding {
                 "objection": advice.and_then(Result::err),
             })
         });
-        json!({
+        let mut node = json!({
             "name": self.name,
             "endpoint": self.endpoint.as_ref().map(ToString::to_string),
             "endpointIsFallback": self.endpoint.as_ref().is_some_and(|it| it.is_fallback),
@@ -179,10 +181,11 @@ impl Finding {
             "verifies": self.verifies().as_str(),
             "answeredBy": self.answered_by,
             "warnings": self.warnings,
-            "addresses": addresses.collect::<Vec<_>>(),
-            "certificate": self.certificate.as_ref().map(output::certificate_json),
-            "request": request,
-        })
+        });
+        node["addresses"] = addresses.collect();
+        node["certificate"] = self.certificate.as_ref().map(output::certificate_json).into();
+        node["request"] = request.into();
+        node
     }
 }
 

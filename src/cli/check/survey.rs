@@ -101,7 +101,7 @@ impl Survey {
     }
 
     /// Each Node is dialled as the list brings it, so that the silent ones time out together.
-    /// The others' certificates are verified during that wait.
+    /// The others' signatures and certificates are verified during that wait.
     async fn dial_all(
         &self,
         dialler: &Arc<Dialler>,
@@ -129,7 +129,9 @@ impl Survey {
                 });
             }
         };
+        let postponed = dialler.postpone_signatures().await;
         selection.list(&self.api, dial).await?;
+        drop(postponed);
         if !missing.is_empty() {
             let missing = text::list(self.nodes.iter().filter(|name| missing.contains(name)));
             let reason = Reason::NodeNotFound;

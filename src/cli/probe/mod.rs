@@ -1,25 +1,26 @@
 //! Shakes hands with a kubelet to see its certificate, and sends no request.
 
+mod observer;
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use observer::Observer;
 use rustls::client::Resumption;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, InvalidMessage,
-    SignatureScheme,
-};
+use rustls::pki_types::ServerName;
+use rustls::{AlertDescription, ClientConfig, InvalidMessage};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::certificate::{ChainError, Trust};
+use crate::certificate::ChainError;
 use crate::{Certificate, crypto, text};
 
 /// What came of a dial.
@@ -76,44 +77,45 @@ impl Prober {
     }
 
     pub(crate) async fn probe(&self, host: &str, port: u16) -> Probed {
-        self.shake_hands(host, port).await.probed
+        self.dial(host, port).await.conclude().probed
     }
 
-    pub(crate) async fn shake_hands(&self, host: &str, port: u16) -> Handshake {
+    pub(crate) async fn dial(&self, host: &str, port: u16) -> Dialled {
+        let observer = Arc::new(Observer::default());
+        let failure = self.shake_hands(host, port, &observer).await.err();
+        Dialled { algorithms: self.provider.signature_verification_algorithms, observer, failure }
+    }
+
+    async fn shake_hands(
+        &self,
+        host: &str,
+        port: u16,
+        observer: &Arc<Observer>,
+    ) -> Result<(), Box<Handshake>> {
         let unreachable = |cause: String| Handshake::from(Probed::Unreachable(cause));
         if is_misspelled_ip(host) {
-            return unreachable("the address is neither an IP nor a name".to_owned());
+            return Err(unreachable("the address is neither an IP nor a name".to_owned()).into());
         }
         let deadline = Instant::now() + self.timeout;
         let limit = humantime::format_duration(self.timeout);
-        let stream = match timeout_at(deadline, TcpStream::connect((host, port))).await {
-            Ok(Ok(stream)) => stream,
-            Ok(Err(error)) => return unreachable(text::root_cause(&error)),
-            Err(_) => return unreachable(format!("no connection in {limit}")),
-        };
-        let observer = Arc::new(Observer {
-            algorithms: self.provider.signature_verification_algorithms,
-            chain: OnceLock::new(),
-            proof: OnceLock::new(),
-        });
-        let connector = match self.connector(observer.clone()) {
-            Ok(connector) => connector,
-            Err(error) => return unreachable(error.to_string()),
-        };
+        let stream = timeout_at(deadline, TcpStream::connect((host, port)))
+            .await
+            .map_err(|_| unreachable(format!("no connection in {limit}")))?
+            .map_err(|error| unreachable(text::root_cause(&error)))?;
+        let connector =
+            self.connector(observer.clone()).map_err(|error| unreachable(error.to_string()))?;
         let name = ServerName::try_from(host.to_owned()).ok().filter(|_| self.sends_name);
         // rustls sends no name for an IP.
         let name = name.unwrap_or(ServerName::from(Ipv4Addr::UNSPECIFIED));
-        match timeout_at(deadline, connector.connect(name, stream)).await {
+        let failure = match timeout_at(deadline, connector.connect(name, stream)).await {
             Err(_) => unreachable(format!("no handshake in {limit}")),
             Ok(Ok(stream)) => {
                 let _ =
                     timeout_at(deadline.min(Instant::now() + LONGEST_CLOSE), close(stream)).await;
-                observer.conclude()
+                return Ok(());
             }
             // In TLS 1.2, a server that demands a client certificate says so after its own proof.
-            Ok(Err(error)) if is_alert(&error) && observer.proof.get().is_some() => {
-                observer.conclude()
-            }
+            Ok(Err(error)) if is_alert(&error) && observer.proof.get().is_some() => return Ok(()),
             Ok(Err(error)) if may_be_our_lack(&error) => {
                 Handshake::doubtful(text::root_cause(&error))
             }
@@ -122,7 +124,8 @@ impl Prober {
                 doubt: None,
                 is_from_tls_server: tls_error(&error).is_some(),
             },
-        }
+        };
+        Err(failure.into())
     }
 
     fn connector(&self, observer: Arc<Observer>) -> Result<TlsConnector, rustls::Error> {
@@ -144,90 +147,43 @@ async fn close(mut stream: TlsStream<TcpStream>) -> io::Result<()> {
     tokio::io::copy(&mut socket.take(MOST_BYTES_AT_CLOSE), &mut tokio::io::sink()).await.map(drop)
 }
 
-/// Takes any chain and remembers it. rustls's own check of the server's proof would refuse
-/// certificates that Go accepts, so the proof is checked against the bare key.
-#[derive(Debug)]
-struct Observer {
+/// A dial that has ended, and whose server's signature has not been checked yet.
+pub(crate) struct Dialled {
     algorithms: WebPkiSupportedAlgorithms,
-    chain: OnceLock<Vec<CertificateDer<'static>>>,
-    /// Set once the server has signed. It holds why the signature could not be checked.
-    proof: OnceLock<Option<String>>,
+    observer: Arc<Observer>,
+    failure: Option<Box<Handshake>>,
 }
 
-impl Observer {
-    fn conclude(&self) -> Handshake {
-        match Certificate::from_chain(self.chain.get().cloned().unwrap_or_default()) {
+impl Dialled {
+    pub(crate) fn has_signature(&self) -> bool {
+        self.observer.proof.get().is_some()
+    }
+
+    /// Checks that the server has its certificate's key. This takes half of a dial's processor time.
+    pub(crate) fn conclude(self) -> Handshake {
+        let checked = match self.observer.proof.get() {
+            Some(proof) => proof.check(&self.algorithms),
+            None => Err(ChainError::Undetermined("it signed nothing".to_owned())),
+        };
+        let doubt = match checked {
+            Ok(()) => None,
+            Err(ChainError::Undetermined(cause)) => {
+                Some(format!("the kubelet's key is not proven: {cause}"))
+            }
+            Err(ChainError::Untrusted(cause)) => {
+                let probed = Probed::NoCertificate(cause);
+                return Handshake { probed, doubt: None, is_from_tls_server: true };
+            }
+        };
+        if let Some(failure) = self.failure {
+            return *failure;
+        }
+        match Certificate::from_chain(self.observer.chain.get().cloned().unwrap_or_default()) {
             Ok(certificate) => {
-                let doubt = self.proof.get().cloned().flatten();
-                let doubt = doubt.map(|cause| format!("the kubelet's key is not proven: {cause}"));
                 Handshake { probed: Probed::Served(certificate), doubt, is_from_tls_server: true }
             }
             Err(error) => Handshake::doubtful(error.to_string()),
         }
-    }
-
-    fn check_proof(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let doubt = match Trust::verify_handshake(&self.algorithms, leaf, message, signed) {
-            Ok(()) => None,
-            Err(ChainError::Undetermined(cause)) => Some(cause),
-            Err(ChainError::Untrusted(_)) => return Err(CertificateError::BadSignature.into()),
-        };
-        self.proof.get_or_init(|| doubt);
-        Ok(HandshakeSignatureValid::assertion())
-    }
-}
-
-impl ServerCertVerifier for Observer {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let chain = [leaf].into_iter().chain(intermediates);
-        self.chain.get_or_init(|| chain.map(|der| der.clone().into_owned()).collect());
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.check_proof(message, leaf, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.check_proof(message, leaf, signed)
-    }
-
-    /// What Go offers, whether or not this build can check it, so that the certificate is shown.
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![
-            SignatureScheme::RSA_PSS_SHA256,
-            SignatureScheme::ECDSA_NISTP256_SHA256,
-            SignatureScheme::ED25519,
-            SignatureScheme::RSA_PSS_SHA384,
-            SignatureScheme::RSA_PSS_SHA512,
-            SignatureScheme::RSA_PKCS1_SHA256,
-            SignatureScheme::RSA_PKCS1_SHA384,
-            SignatureScheme::RSA_PKCS1_SHA512,
-            SignatureScheme::ECDSA_NISTP384_SHA384,
-            SignatureScheme::ECDSA_NISTP521_SHA512,
-        ]
     }
 }
 
