@@ -45,7 +45,7 @@ fn a_misspelt_key_or_a_wrong_value_is_refused_by_name() {
         ("approver.replicas=two", "replicas"),
         ("approver.args=--dry-run", "args"),
         ("approver.controlPlaneOnly=always", "controlPlaneOnly"),
-        ("approver.hostNetwork=no", "hostNetwork"),
+        ("approver.hostNetwork=ture", "hostNetwork"),
         ("approver.policy.denyCidr=10.0.0.0/8", "denyCidr"),
         ("approver.policy.sharedCidr={10.0.0.0/33}", "sharedCidr"),
         // An unset shell variable must not lift the limit.
@@ -104,6 +104,19 @@ fn a_value_can_be_removed_with_null() {
     let rendered = render(&flags.join(" "));
     assert_eq!(args_of(&rendered, "approve"), ["approve", "--metrics-addr=:9811"]);
     assert!(!rendered.contains("a-monitor") && !rendered.contains("limits:"), "{rendered}");
+}
+
+#[test]
+fn values_that_older_charts_took_are_taken_from_set() {
+    for value in [
+        "monitor=",
+        "approver.inventory=",
+        "approver.clusterApi=",
+        "approver.hostNetwork=no",
+        "approver.hostNetwork=off",
+    ] {
+        assert!(render(&format!("--set {value}")).contains("name: a-approver"), "{value}");
+    }
 }
 
 #[test]
