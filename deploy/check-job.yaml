@@ -2,7 +2,7 @@
 # once, and applying it again changes nothing, so always start it with both of these:
 #
 #   kubectl -n kube-system delete job kubelet-certs-check --ignore-not-found --cascade=foreground
-#   kubectl apply -f deploy/check-job.yaml
+#   kubectl apply -f check-job.yaml
 #
 # `kubectl logs` may be the very thing that is broken, so once it has ended, read the pod's status:
 #

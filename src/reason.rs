@@ -61,8 +61,8 @@ reasons! {
     /// The certificate folder cannot be written.
     StoreFailed => "Free some space, or make the certificate folder writable.",
     /// There is no certificate from the signer.
-    NoCertificate => "Restart a kubelet that has serverTLSBootstrap, so that it files a request, or \
-        start `kubelet-certs run` on the node.",
+    NoCertificate => "Restart a kubelet that has serverTLSBootstrap, so that it submits a request, \
+        or start `kubelet-certs run` on the node.",
     /// The certificate is outside its validity period.
     Expired => "See why the certificate was not renewed, and that the node's clock is right.",
     /// The certificate does not chain to the trusted CA.

@@ -30,7 +30,7 @@ impl ApproverMetrics {
             verdicts: IntCounterVec::new(verdicts, &["verdict", "reason"])?,
             skipped: IntCounter::new(
                 "kubelet_certs_approver_skipped_requests_total",
-                "Requests left with no verdict, as their requester has filed too many.",
+                "Requests left with no verdict, as their requester has submitted too many.",
             )?,
         };
         let gauges = Gauges {

@@ -186,7 +186,11 @@ fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) ->
     let is_self_made = is_default || matches!(symptom.cure, Cure::FixedFile | Cure::OtherAuthority);
     if is_self_made && !is_from_run {
         let cure = if is_default { Cure::LostSetting } else { Cure::FixedFile };
-        return because(symptom.reason, cure, format!("the node filed request {}", request.name));
+        return because(
+            symptom.reason,
+            cure,
+            format!("the node submitted request {}", request.name),
+        );
     }
 
     if let Some(Condition { reason, message, .. }) = request.hold_up(standard.now) {

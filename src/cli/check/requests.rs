@@ -171,5 +171,6 @@ fn parse(request: &Request) -> Option<ParsedRequest> {
     ParsedRequest::from_pem(request.pem()?).ok()
 }
 
-const HELD_BY_THE_APPROVER: &str = "NotAttested: an Event says that the approver's evidence does \
-    not give the node these names; pass its --inventory or --cluster-api to see which";
+const HELD_BY_THE_APPROVER: &str = "NotAttested: an Event says that the approver's evidence \
+    cannot be read or does not give the node these names; pass its --inventory or --cluster-api \
+    to see why";

@@ -20,6 +20,9 @@ use crate::{Error, crypto};
 /// plan first. An edit that does not work is undone, and running it again resumes.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
+// These come with the policy's flags, and are refused with advice.
+#[command(mut_arg("cluster_api", |flag| flag.hide(true)))]
+#[command(mut_arg("cluster_api_kubeconfig", |flag| flag.hide(true)))]
 pub(crate) struct Enable {
     #[command(flatten)]
     rollout: RolloutFlags,

@@ -20,6 +20,7 @@ use super::steps::{Direction, Plan, Step};
 use super::task::Component;
 use crate::cli::approver::{Decision, Policy, read_snapshot};
 use crate::cli::check::{Distribution, Facts};
+use crate::cluster::ApiError;
 use crate::{Error, ErrorKind, text};
 
 pub(super) async fn refuse_other_platforms(client: &Client) -> Result<(), Error> {
@@ -110,12 +111,24 @@ async fn check_admission(
     // The pods' own ServiceAccount does not exist yet.
     pod["spec"]["serviceAccountName"] = json!("default");
     let tried = driver.client.create(&format!("{PODS}?dryRun=All"), &pod).await;
-    tried.map(drop).map_err(|error| {
-        refusal(format!(
-            "the cluster refuses the pod that makes the edits: {error}; let kube-system run a pod \
-             with hostPID, hostNetwork and hostPath"
-        ))
+    tried.map(drop).map_err(|error| match &error {
+        ApiError::Refused { code: 400 | 403 | 422, message, .. } => refusal(format!(
+            "the cluster refuses the pod that makes the edits: {error}; {}",
+            admission_cure(message)
+        )),
+        _ => Error::from(error).about("nothing was changed"),
     })
+}
+
+fn admission_cure(api_servers_message: &str) -> &'static str {
+    if api_servers_message.contains("error looking up service account") {
+        "kube-controller-manager creates that account soon after it starts, so see that it runs, \
+         and try again"
+    } else if api_servers_message.contains("cannot create resource") {
+        "use an administrator's kubeconfig"
+    } else {
+        "let kube-system run a pod with hostPID, hostNetwork and hostPath"
+    }
 }
 
 async fn check_signer(client: &Client, seen: &Observation) -> Result<(), Error> {
@@ -278,6 +291,21 @@ mod tests {
         for (name, step, in_use, is_refused) in cases {
             let fault = trust_fault(&[step], &in_use.iter().copied().collect(), "/ca.crt");
             assert_eq!(fault.is_some(), is_refused, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_refused_pod_gets_the_cure_for_its_cause() {
+        for (name, message, cure) in [
+            (
+                "a new cluster",
+                r#"error looking up service account kube-system/default: serviceaccount "default" not found"#,
+                "kube-controller-manager",
+            ),
+            ("no right", r#"User "a" cannot create resource "pods""#, "administrator"),
+            ("Pod Security", r#"violates PodSecurity "baseline:latest""#, "hostPID"),
+        ] {
+            assert!(admission_cure(message).contains(cure), "{name}");
         }
     }
 

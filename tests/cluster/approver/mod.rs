@@ -195,7 +195,7 @@ fn once_and_dry_run_print_a_table_and_touch_only_undecided_serving_requests() {
 
     let written = approver(&plane, "--once").finish();
     assert_eq!(written.code, Some(0), "{written:?}");
-    assert!(written.stderr.contains("\"system:node:busy\" has filed too many"), "{written:?}");
+    assert!(written.stderr.contains("\"system:node:busy\" has submitted too many"), "{written:?}");
     for (request, expected) in &cases {
         assert_eq!(
             condition(&plane.reread(request)).as_deref(),

@@ -87,7 +87,7 @@ groups:
         expr: sum without (instance, pod, node) (increase(kubelet_certs_approver_skipped_requests_total[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A node has filed more requests than the approver keeps. The approver's log names it.
+          summary: A node has submitted more requests than the approver keeps. The approver's log names it.
           runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsApproverNotReady
         # Replicas that are down export nothing.

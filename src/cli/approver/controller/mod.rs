@@ -222,7 +222,7 @@ impl Controller {
         let quoted = text::quoted(&requester);
         if self.queue.requesters.entry(requester).or_default().warnings.spend(now.mono) {
             self.warn(format!(
-                "{quoted} has filed too many requests, or too large ones; only its newest are \
+                "{quoted} has submitted too many requests, or too large ones; only its newest are \
                  judged, and Kubernetes removes the others after a day"
             ));
         }
