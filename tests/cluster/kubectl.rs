@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::common::pki::{Ca, DAY, serving, subject, valid};
-use crate::common::process::{BINARY, Finished, Process, command};
+use crate::common::process::{BINARY, BINARY_HAS_AWS_LC, Finished, Process, command};
 use crate::credentials::{ONE_FILE, by_files, token, write};
 use crate::harness::network::{Seen, front, proxy};
 use crate::harness::{SIGNED, TestNode, spawn};
@@ -338,7 +338,7 @@ fn a_p521_ca_works_or_is_named() {
     assert_eq!(bench.run("kubectl", "get --raw /version", "").code, Some(0));
 
     let ours = bench.run(BINARY, "approve --once --dry-run", "");
-    if cfg!(feature = "aws-lc-rs") {
+    if BINARY_HAS_AWS_LC {
         assert_eq!(ours.code, Some(0), "{ours:?}");
     } else {
         assert!(ours.stderr.contains("P-521") && ours.stderr.contains("aws-lc-rs"), "{ours:?}");

@@ -13,11 +13,15 @@ use tempfile::NamedTempFile;
 
 use super::{eventually, sample};
 
-/// The benchmarks name a release build, which has none of the tests' extra features.
+/// CI and the benchmarks name the released binary, which has none of the tests' extra features.
 pub const BINARY: &str = match option_env!("KUBELET_CERTS_BINARY") {
     Some(binary) => binary,
     None => env!("CARGO_BIN_EXE_kubelet-certs"),
 };
+
+/// The released binary uses aws-lc-rs, whichever back end the tests were built with.
+pub const BINARY_HAS_AWS_LC: bool =
+    cfg!(feature = "aws-lc-rs") || option_env!("KUBELET_CERTS_BINARY").is_some();
 
 /// A child that is killed, with its own children, when this is dropped.
 pub struct Process {
