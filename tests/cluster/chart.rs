@@ -108,14 +108,33 @@ fn a_value_can_be_removed_with_null() {
 
 #[test]
 fn values_that_older_charts_took_are_taken_from_set() {
-    for value in [
-        "monitor=",
-        "approver.inventory=",
-        "approver.clusterApi=",
-        "approver.hostNetwork=no",
-        "approver.hostNetwork=off",
-    ] {
+    for value in ["monitor=", "approver.inventory=", "approver.clusterApi="] {
         assert!(render(&format!("--set {value}")).contains("name: a-approver"), "{value}");
+    }
+    let from_a_map = args_of(&render("--set approver.args.first=--dry-run"), "approve");
+    assert!(from_a_map.contains(&"--dry-run".to_owned()), "{from_a_map:?}");
+}
+
+#[test]
+fn a_pod_agrees_with_its_own_switch_in_each_spelling() {
+    for (word, is_on) in [
+        ("true", true),
+        ("YES", true),
+        ("y", true),
+        ("false", false),
+        ("no", false),
+        ("Off", false),
+        ("", false),
+    ] {
+        let keys = ["approver.hostNetwork", "monitor.hostNetwork", "sidecar.restartKubelet"];
+        let values = keys.map(|key| format!("{key}={word}")).join(",");
+        let rendered = render(&format!("--set sidecar.enabled=true --set-string {values}"));
+        // The sidecar is always on the host's network, and each pod there has two probes.
+        let on_the_host = if is_on { 3 } else { 1 };
+        assert_eq!(rendered.matches("hostNetwork: true").count(), on_the_host, "{word}");
+        assert_eq!(rendered.matches("host: 127.0.0.1").count(), 2 * on_the_host, "{word}");
+        assert_eq!(rendered.contains("hostPID: true"), is_on, "{word}");
+        assert_eq!(rendered.contains("restart-kubelet"), is_on, "{word}");
     }
 }
 

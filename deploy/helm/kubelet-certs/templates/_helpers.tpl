@@ -9,6 +9,14 @@ app.kubernetes.io/instance: {{ (first .).Release.Name }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/*
+Takes a switch that becomes a boolean field of a pod, and gives "true" or nothing. YAML reads
+a word such as `no` in that field as false, so the rest of the pod has to agree.
+*/}}
+{{- define "kubelet-certs.isOn" -}}
+{{- if and . (not (has (lower (toString .)) (list "false" "no" "n" "off" "0"))) }}true{{ end }}
+{{- end }}
+
 {{/* Takes whether the pod is on the host's network, where an uninitialized node gives it no IP. */}}
 {{- define "kubelet-certs.probes" -}}
 livenessProbe:

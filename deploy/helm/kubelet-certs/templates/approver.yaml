@@ -25,8 +25,9 @@ data:
 {{- end }}
 {{- $placement := include "kubelet-certs.placement" . | fromYaml }}
 {{- $replicas := $approver.replicas }}
+{{- $isOnHost := eq (include "kubelet-certs.isOn" $approver.hostNetwork) "true" }}
 {{- /* On the host's network, a node has room for one replica. */}}
-{{- if and $placement.isControlPlaneOnly $placement.controlPlaneNodes $approver.hostNetwork }}
+{{- if and $placement.isControlPlaneOnly $placement.controlPlaneNodes $isOnHost }}
 {{- $replicas = min $replicas $placement.controlPlaneNodes }}
 {{- end }}
 apiVersion: apps/v1
@@ -48,7 +49,7 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name }}-approver
       priorityClassName: system-cluster-critical
-      hostNetwork: {{ $approver.hostNetwork }}
+      hostNetwork: {{ $isOnHost }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       {{- include "kubelet-certs.trustedScheduling" (list . $labels $approver.tolerations) | nindent 6 }}
       containers:
@@ -82,7 +83,7 @@ spec:
           {{- end }}
           ports:
             - {name: metrics, containerPort: {{ $approver.metricsPort }}}
-          {{- include "kubelet-certs.probes" $approver.hostNetwork | nindent 10 }}
+          {{- include "kubelet-certs.probes" $isOnHost | nindent 10 }}
           resources: {{- toYaml $approver.resources | nindent 12 }}
           # `kubectl logs` may not work until this has.
           terminationMessagePolicy: FallbackToLogsOnError

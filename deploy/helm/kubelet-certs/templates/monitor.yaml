@@ -2,6 +2,7 @@
 {{- if $monitor.enabled }}
 {{- $labels := include "kubelet-certs.labels" (list . "monitor") }}
 {{- $tolerations := concat (.Values.approver.tolerations | default list) ($monitor.tolerations | default list) }}
+{{- $isOnHost := eq (include "kubelet-certs.isOn" $monitor.hostNetwork) "true" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,7 +21,7 @@ spec:
       labels: {{- $labels | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name }}-monitor
-      hostNetwork: {{ $monitor.hostNetwork }}
+      hostNetwork: {{ $isOnHost }}
       # The API server looks a node's name up as its own node does, and cluster DNS may not run yet.
       dnsPolicy: Default
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
@@ -69,7 +70,7 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: {{ $monitor.metricsPort }}}
-          {{- include "kubelet-certs.probes" $monitor.hostNetwork | nindent 10 }}
+          {{- include "kubelet-certs.probes" $isOnHost | nindent 10 }}
           resources: {{- toYaml $monitor.resources | nindent 12 }}
           # `kubectl logs` may be the very thing that is broken.
           terminationMessagePolicy: FallbackToLogsOnError

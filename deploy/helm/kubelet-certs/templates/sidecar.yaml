@@ -1,6 +1,7 @@
 {{- if .Values.sidecar.enabled }}
 {{- $sidecar := .Values.sidecar }}
 {{- $labels := include "kubelet-certs.labels" (list . "sidecar") }}
+{{- $restartsKubelet := eq (include "kubelet-certs.isOn" $sidecar.restartKubelet) "true" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -18,7 +19,7 @@ spec:
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
       hostNetwork: true
-      hostPID: {{ $sidecar.restartKubelet }}
+      hostPID: {{ $restartsKubelet }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson (merge (dict "kubernetes.io/os" "linux") $sidecar.nodeSelector) }}
       tolerations: {{- toYaml $sidecar.tolerations | nindent 8 }}
@@ -32,7 +33,7 @@ spec:
             - --cert-dir={{ $sidecar.certDir }}
             - --metrics-addr=:{{ $sidecar.metricsPort }}
             - --kubelet-addr=127.0.0.1:{{ $sidecar.kubeletPort }}
-            {{- if $sidecar.restartKubelet }}
+            {{- if $restartsKubelet }}
             - --on-change=/kubelet-certs restart-kubelet
             {{- end }}
             {{- range $sidecar.args }}
@@ -51,7 +52,7 @@ spec:
             # The kubelet's files are root's. Owning them is enough, so no capability is needed.
             runAsUser: 0
             seLinuxOptions: {type: spc_t}
-            {{- if $sidecar.restartKubelet }}
+            {{- if $restartsKubelet }}
             appArmorProfile: {type: Unconfined}
             {{- end }}
             {{- include "kubelet-certs.confinement" . | nindent 12 }}
