@@ -109,12 +109,15 @@ impl Trust {
         message: &[u8],
         signed: &rustls::DigitallySignedStruct,
     ) -> Result<(), ChainError> {
+        const NOT_ITS_KEY: &str = "it does not have the key of the certificate that it shows";
+        let leaf = syntax::parse(leaf)?;
+        if !signature::scheme_suits_key(signed.scheme, &leaf) {
+            return ChainError::untrusted(NOT_ITS_KEY);
+        }
         let of_scheme = algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         let candidates = of_scheme.flat_map(|(_, algorithms)| algorithms.iter().copied());
-        match signature::verify(candidates, &syntax::parse(leaf)?, message, signed.signature()) {
-            Err(ChainError::Untrusted(_)) => {
-                ChainError::untrusted("it does not have the key of the certificate that it shows")
-            }
+        match signature::verify(candidates, &leaf, message, signed.signature()) {
+            Err(ChainError::Untrusted(_)) => ChainError::untrusted(NOT_ITS_KEY),
             verified => verified,
         }
     }

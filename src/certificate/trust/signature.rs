@@ -56,6 +56,30 @@ pub(super) fn verify(
     verified.or_else(|_| ChainError::untrusted(OTHER_KEY))
 }
 
+/// Whether the certificate's kind of key can sign a handshake with this scheme at all.
+#[cfg(feature = "cli")]
+pub(super) fn scheme_suits_key(
+    scheme: rustls::SignatureScheme,
+    certificate: &X509Certificate<'_>,
+) -> bool {
+    use rustls::SignatureScheme as Scheme;
+    let needed = match scheme {
+        Scheme::ECDSA_NISTP256_SHA256
+        | Scheme::ECDSA_NISTP384_SHA384
+        | Scheme::ECDSA_NISTP521_SHA512 => oid::OID_KEY_TYPE_EC_PUBLIC_KEY,
+        Scheme::RSA_PKCS1_SHA256
+        | Scheme::RSA_PKCS1_SHA384
+        | Scheme::RSA_PKCS1_SHA512
+        | Scheme::RSA_PSS_SHA256
+        | Scheme::RSA_PSS_SHA384
+        | Scheme::RSA_PSS_SHA512 => oid::OID_PKCS1_RSAENCRYPTION,
+        Scheme::ED25519 => oid::OID_SIG_ED25519,
+        // This build cannot check any other scheme, so the signature stays in doubt.
+        _ => return true,
+    };
+    certificate.public_key().algorithm.algorithm == needed
+}
+
 /// The size of the modulus, if the key is an RSA key.
 pub(super) fn rsa_bits(certificate: &X509Certificate<'_>) -> Option<usize> {
     let Ok(PublicKey::RSA(key)) = certificate.public_key().parsed() else {

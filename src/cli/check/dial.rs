@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::assumptions::Order;
 use super::evidence::{Discord, Evidence, Node, Relayed};
 use super::{KubeletSettings, relayed};
-use crate::cli::probe::{Handshake, Probed, Prober};
+use crate::cli::probe::{Handshake, Prober};
 use crate::cluster::objects::NODES;
 use crate::cluster::{Api, ApiError, path_segment};
 use crate::node::{AddressType, Endpoint};
@@ -76,13 +76,7 @@ impl Dialler {
         let mut dials = [(first, at_first), (second, at_second)];
         dials.sort_by_key(|(_, handshake)| !handshake.was_answered());
         let [(endpoint, handshake), (other, at_other)] = dials;
-        evidence.discord = match (&handshake.probed, &at_other.probed) {
-            (Probed::Unreachable(_), _) | (Probed::NoCertificate(_), Probed::NoCertificate(_)) => {
-                None
-            }
-            (_, Probed::Unreachable(_)) => Some(Discord::Silent(other.host)),
-            (one, another) => (one != another).then_some(Discord::AnswersOtherwise(other.host)),
-        };
+        evidence.discord = Discord::between(&handshake, &at_other, other.host);
         Evidence { endpoint: Some(endpoint), direct: Some(handshake), ..evidence }
     }
 

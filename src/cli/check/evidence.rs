@@ -41,10 +41,25 @@ pub(crate) struct NotReady {
 }
 
 /// Two addresses of one Node that do not lead to the same kubelet. Each has the other address.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Discord {
     Silent(String),
     AnswersOtherwise(String),
+}
+
+impl Discord {
+    /// Compares the dial that counts with that of the other address.
+    pub(super) fn between(one: &Handshake, other: &Handshake, other_host: String) -> Option<Self> {
+        let is_alike = match (&one.probed, &other.probed) {
+            (Probed::Unreachable(_), _) => return None,
+            (_, Probed::Unreachable(_)) => return Some(Self::Silent(other_host)),
+            (Probed::NoCertificate(_), Probed::NoCertificate(_)) => true,
+            (one, other) => one == other,
+        };
+        // A certain answer at one address does not settle a doubt at the other.
+        let is_as_certain = one.doubt.is_some() == other.doubt.is_some();
+        (!is_alike || !is_as_certain).then_some(Self::AnswersOtherwise(other_host))
+    }
 }
 
 /// The outcome of a call through `nodes/NAME/proxy`.
@@ -120,3 +135,36 @@ impl Node {
 
 /// Twice the kubelet's default `nodeStatusReportFrequency`.
 const LONGEST_REPORT_GAP: Duration = Duration::from_mins(10);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::certificate::samples::{ips, issue};
+
+    #[test]
+    fn two_addresses_agree_only_if_their_answers_are_alike_and_as_certain() {
+        let [served, another] = [1, 2].map(|ip| {
+            let pair = issue(&ips(&[ip]), SystemTime::now(), Duration::from_hours(1));
+            Handshake::from(Probed::Served(pair.certificate))
+        });
+        let refused = Handshake::from(Probed::NoCertificate("an alert".to_owned()));
+        let down = Handshake::from(Probed::Unreachable("no connection".to_owned()));
+        let [unproven, unreadable] = [&served, &refused]
+            .map(|it| Handshake { doubt: Some("this build lacks it".to_owned()), ..it.clone() });
+        let silent = Some(Discord::Silent("b".to_owned()));
+        let otherwise = Some(Discord::AnswersOtherwise("b".to_owned()));
+        for (name, one, other, expected) in [
+            ("one certificate", &served, &served, &None),
+            ("two certificates", &served, &another, &otherwise),
+            ("no certificate at the other", &served, &refused, &otherwise),
+            ("no certificate at either", &refused, &refused, &None),
+            ("the other is down", &served, &down, &silent),
+            ("both are down", &down, &down, &None),
+            ("the other's key is unproven", &served, &unproven, &otherwise),
+            ("the other cannot be read", &refused, &unreadable, &otherwise),
+            ("both keys are unproven", &unproven, &unproven, &None),
+        ] {
+            assert_eq!(&Discord::between(one, other, "b".to_owned()), expected, "{name}");
+        }
+    }
+}

@@ -143,7 +143,7 @@ impl Standard<'_> {
                 return Err(Symptom::undetermined(doubt.clone()));
             }
             (Probed::NoCertificate(cause), None) => {
-                let message = format!("the kubelet gave no certificate: {cause}");
+                let message = format!("the kubelet gave no usable certificate: {cause}");
                 return Err(Symptom::certain(Reason::NoCertificate, message));
             }
             (Probed::Unreachable(cause), _) => {

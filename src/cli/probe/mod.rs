@@ -76,6 +76,8 @@ impl Prober {
         Self { provider: provider.into(), timeout, sends_name }
     }
 
+    /// For a caller that asks which certificate the kubelet on its own node has loaded. A signature
+    /// that this build cannot check does not change that answer.
     pub(crate) async fn probe(&self, host: &str, port: u16) -> Probed {
         self.dial(host, port).await.conclude().probed
     }

@@ -13,15 +13,20 @@ use crate::certificate::samples::{ips, issue};
 async fn a_certificate_counts_as_served_only_if_the_server_has_its_key() {
     let [own, other] =
         [1, 2].map(|ip| issue(&ips(&[ip]), SystemTime::now(), Duration::from_hours(1)));
-    for (name, version, signer, is_served) in [
-        ("its own key, in TLS 1.3", &TLS13, &own, true),
-        ("its own key, in TLS 1.2", &TLS12, &own, true),
-        ("a copied certificate, in TLS 1.3", &TLS13, &other, false),
-        ("a copied certificate, in TLS 1.2", &TLS12, &other, false),
+    let ed25519 = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap().serialize_der();
+    let ed25519 = crypto::provider().key_provider.load_private_key(ed25519.try_into().unwrap());
+    let (its_key, other_key, ed25519) =
+        (&own.for_rustls.key, &other.for_rustls.key, &ed25519.unwrap());
+    for (name, version, key, is_served) in [
+        ("its own key, in TLS 1.3", &TLS13, its_key, true),
+        ("its own key, in TLS 1.2", &TLS12, its_key, true),
+        ("a copied certificate, in TLS 1.3", &TLS13, other_key, false),
+        ("a copied certificate, in TLS 1.2", &TLS12, other_key, false),
+        ("another kind of key, in TLS 1.3", &TLS13, ed25519, false),
+        ("another kind of key, in TLS 1.2", &TLS12, ed25519, false),
     ] {
         let chain = own.certificate.chain().to_vec();
-        let handshake =
-            dial(version, CertifiedKey::new(chain, signer.for_rustls.key.clone())).await;
+        let handshake = dial(version, CertifiedKey::new(chain, key.clone())).await;
         assert_eq!(handshake.doubt, None, "{name}");
         match handshake.probed {
             Probed::Served(certificate) if is_served => assert_eq!(certificate, own.certificate),
