@@ -2,7 +2,7 @@
 
 use crate::harness::{
     CP, Cluster, IMAGE, KUBELET_CONFIG, Node, W1, W2, W3, install_chart, kubectl, outside,
-    released, succeed, until,
+    released, succeed, try_kubectl, until,
 };
 use crate::rollout::{
     APPROVER, Running, api_server_verifies, assert_nothing_is_left, assert_usable, assert_verified,
@@ -98,6 +98,24 @@ fn refusals() {
     kubectl("label namespace kube-system pod-security.kubernetes.io/enforce=baseline");
     fails(&enable(""), "the cluster refuses the pod");
     kubectl("label namespace kube-system pod-security.kubernetes.io/enforce-");
+
+    kubectl("-n kube-system create quota full --hard pods=0");
+    until("the quota counts pods", || {
+        !kubectl("-n kube-system get quota full -o jsonpath={.status.used}").is_empty()
+    });
+    fails(&enable(""), "relax that quota");
+    kubectl("-n kube-system delete quota full");
+
+    let webhook = "{apiVersion: admissionregistration.k8s.io/v1, \
+        kind: ValidatingWebhookConfiguration, metadata: {name: dead}, webhooks: [{name: a.b.example, \
+        sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: 'https://127.0.0.1:1'}, \
+        rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}]}";
+    CP.sh(&format!("echo \"{webhook}\" | kubectl create -f -"));
+    until("the webhook is called", || {
+        try_kubectl("-n kube-system run a --image a --dry-run=server").is_none()
+    });
+    fails(&enable(""), "bring that webhook back");
+    kubectl("delete validatingwebhookconfiguration dead");
 
     kubectl("annotate nodes --all cluster.x-k8s.io/machine=a cluster.x-k8s.io/cluster-name=a");
     fails(&enable(""), "Cluster API manages this cluster");

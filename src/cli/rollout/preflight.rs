@@ -112,13 +112,18 @@ async fn check_admission(
     pod["spec"]["serviceAccountName"] = json!("default");
     let tried = driver.client.create(&format!("{PODS}?dryRun=All"), &pod).await;
     tried.map(drop).map_err(|error| match &error {
-        ApiError::Refused { code: 400 | 403 | 422, message, .. } => refusal(format!(
-            "the cluster refuses the pod that makes the edits: {error}; {}",
-            admission_cure(message)
-        )),
+        ApiError::Refused { code, message, .. }
+            if matches!(code, 400 | 403 | 422) || message.contains(DEAD_WEBHOOK) =>
+        {
+            let cure = admission_cure(message);
+            refusal(format!("the cluster refuses the pod that makes the edits: {error}; {cure}"))
+        }
         _ => Error::from(error).about("nothing was changed"),
     })
 }
+
+/// The API server says this with status 500.
+const DEAD_WEBHOOK: &str = "failed calling webhook";
 
 fn admission_cure(api_servers_message: &str) -> &'static str {
     if api_servers_message.contains("error looking up service account") {
@@ -126,6 +131,10 @@ fn admission_cure(api_servers_message: &str) -> &'static str {
          and try again"
     } else if api_servers_message.contains("cannot create resource") {
         "use an administrator's kubeconfig"
+    } else if api_servers_message.contains(DEAD_WEBHOOK) {
+        "bring that webhook back, or have it skip kube-system"
+    } else if ["exceeded quota", "failed quota"].iter().any(|it| api_servers_message.contains(it)) {
+        "relax that quota with `kubectl -n kube-system edit resourcequota`"
     } else {
         "let kube-system run a pod with hostPID, hostNetwork and hostPath"
     }
@@ -303,6 +312,9 @@ mod tests {
                 "kube-controller-manager",
             ),
             ("no right", r#"User "a" cannot create resource "pods""#, "administrator"),
+            ("a dead webhook", r#"failed calling webhook "a.example": refused"#, "that webhook"),
+            ("a full quota", "exceeded quota: a, requested: pods=1", "resourcequota"),
+            ("a quota on limits", "failed quota: a: must specify limits.cpu", "resourcequota"),
             ("Pod Security", r#"violates PodSecurity "baseline:latest""#, "hostPID"),
         ] {
             assert!(admission_cure(message).contains(cure), "{name}");
