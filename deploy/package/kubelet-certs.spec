@@ -26,6 +26,7 @@ cp -a %{files_root}/. %{buildroot}
 /usr/lib/systemd/system-preset/*
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
+/usr/share/kubelet-certs
 /usr/share/zsh/site-functions/*
 %doc /usr/share/man/man1/*
 %license /usr/share/doc/kubelet-certs

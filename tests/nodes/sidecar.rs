@@ -22,6 +22,11 @@ fn the_chart_the_unit_the_daemon_set_and_the_job_work_on_real_nodes() {
     kubectl("-n kube-system rollout status deployment/kubelet-certs-approver --timeout=5m");
 
     cluster.stage("the unit, from a first boot");
+    // The guide has this in the ConfigMap with the sidecar too, and relies on the patch to undo it.
+    CP.sh("kubectl -n kube-system get configmap kubelet-config -o yaml |
+         sed -e '/^    serverTLSBootstrap:/d' \
+             -e '/^    kind: KubeletConfiguration/a\\    serverTLSBootstrap: true' |
+         kubectl replace -f -");
     W1.provision();
     let package = released(".deb");
     match &package {
@@ -30,6 +35,7 @@ fn the_chart_the_unit_the_daemon_set_and_the_job_work_on_real_nodes() {
     }
     W1.join(&["--patches", PATCHES]);
     W1.await_verified();
+    assert!(!W1.sh(&format!("cat {KUBELET_CONFIG}")).contains("serverTLSBootstrap: true"));
     let journal = W1.sh("journalctl --unit kubelet-certs --output cat");
     let today = W1.sh("date --utc +%F");
     assert!(journal.contains("Ready") && !journal.contains("WARN"), "{journal}");
@@ -173,13 +179,13 @@ fn put_kubeadm_patch(node: Node) {
 }
 
 fn install_package(node: Node, package: &str) {
-    put_kubeadm_patch(node);
     node.put(package, PACKAGE);
     // A machine image's first boot applies the presets.
     node.sh(&format!(
         "rm /usr/local/bin/kubelet-certs; dpkg --install {PACKAGE}; systemctl preset kubelet-certs"
     ));
     assert_eq!(unit_state(node), ["inactive", "disabled"]);
+    node.sh(&format!("install -D -m 644 -t {PATCHES} /usr/share/kubelet-certs/kubeadm-patches/*"));
     node.sh("systemctl enable --now kubelet-certs");
 }
 
