@@ -192,7 +192,7 @@ fn the_jobs_own_instructions_run_it_again() {
     );
     let manifest = fs::read_to_string(format!("{DEPLOY}/check-job.yaml")).unwrap();
     let commands = manifest.lines().filter_map(|line| line.strip_prefix("#   kubectl "));
-    let commands = commands.take(2).map(|it| it.replace("deploy/", &format!("{DEPLOY}/")));
+    let commands = commands.take(2).map(|it| it.replace("-f ", &format!("-f {DEPLOY}/")));
     let commands = commands.collect::<Vec<_>>();
     let run = || {
         for command in &commands {
