@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -40,7 +40,7 @@ fn verifies_after_each_approval(node: &TestNode<'_>) {
 #[test]
 fn linked_into_the_example_kubelet() {
     let node = SIGNED.unregistered("linked");
-    let example = Path::new(BINARY).with_file_name("examples/kubelet");
+    let example = example_kubelet();
     let (example, ca) = (example.display(), SIGNED.dir().join("ca.crt"));
     let mut kubelet = spawn(
         node.dir(),
@@ -78,7 +78,7 @@ fn the_example_joins_with_a_token_and_rotates_both_certificates_under_load() {
     fs::write(node.dir().join("token"), &token.text).unwrap();
     let port = free_port();
     let start = |flags: &str| {
-        let example = Path::new(BINARY).with_file_name("examples/kubelet");
+        let example = example_kubelet();
         let words = format!(
             "{} --client-ca-file {}/ca.crt --kubeconfig kubelet.conf --cert-dir pki --port {port} \
              --hostname-override joins --cloud-provider external {flags}",
@@ -266,4 +266,9 @@ fn we_and_the_real_kubelet_take_over_each_others_folder() {
 
     node.run("--once --timeout 30s").succeed();
     assert_eq!((stored(&node.folder()), node.requests().len()), (Some(theirs), 2));
+}
+
+/// Beside the debug build, even when [`BINARY`] is a released one.
+fn example_kubelet() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_kubelet-certs")).with_file_name("examples/kubelet")
 }
