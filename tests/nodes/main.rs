@@ -10,5 +10,6 @@ mod extended;
 mod harness;
 mod monitor;
 mod prometheus;
+mod readme;
 mod rollout;
 mod sidecar;
