@@ -68,12 +68,12 @@ pub fn measure() {
         // Each honest request is one line.
         let lines = approver.log().lines().count().saturating_sub(lines_before + waits.len());
         println!(
-            "{name}, in {:.0} s: {} honest nodes waited {:.0} ms (median), at most {:.0} ms; \
-             {} verdicts written and {lines} log lines; peak memory {:.1} MiB",
+            "{name}, in {:.0} s: {} honest nodes waited {}; the floor was {}; {} verdicts written \
+             and {lines} log lines; peak memory {:.1} MiB",
             start.elapsed().as_secs_f64(),
             waits.len(),
-            1000.0 * median(waits.clone()),
-            1000.0 * waits.iter().copied().fold(0.0, f64::max),
+            median_and_worst(waits.iter().map(|wait| wait.approved).collect()),
+            median_and_worst(waits.iter().map(|wait| wait.floor).collect()),
             verdicts_written(&plane, &node),
             peak(&approver),
         );
@@ -99,12 +99,39 @@ pub fn measure() {
     println!("check: {with_attacks}; with no request at all, {}", check(&plane));
 }
 
-/// The seconds from the API server's taking an honest request to its approval.
-fn honest_wait(plane: &Plane, index: usize) -> f64 {
+/// In seconds from the API server's taking an honest request.
+struct Wait {
+    approved: f64,
+    /// Until a blind approval, sent in that instant, can be read back.
+    floor: f64,
+}
+
+fn honest_wait(plane: &Plane, index: usize) -> Wait {
     let node = format!("node-{index}");
-    plane.file_as(&node, &request_object(&node, &node, &[&node, &ip(index)]));
-    let is_approved = || condition(&plane.get(&format!("{REQUESTS}/{node}"))).is_some();
-    time_until(Instant::now(), Duration::from_millis(10), is_approved)
+    let request = request_object(&node, &node, &[&node, &ip(index)]);
+    // The approver leaves a request for another signer alone.
+    let mut twin = request.clone();
+    twin["metadata"]["name"] = json!(format!("twin-of-{node}"));
+    twin["spec"]["signerName"] = json!("example.com/twin");
+    plane.file_as(&node, &twin);
+    plane.file_as(&node, &request);
+
+    let start = Instant::now();
+    let wait_for = |request: &Value| {
+        time_until(start, Duration::from_millis(10), || condition(&plane.reread(request)).is_some())
+    };
+    std::thread::scope(|scope| {
+        let floor = scope.spawn(|| {
+            plane.approve(&twin);
+            wait_for(&twin)
+        });
+        Wait { approved: wait_for(&request), floor: floor.join().unwrap() }
+    })
+}
+
+fn median_and_worst(seconds: Vec<f64>) -> String {
+    let worst = seconds.iter().copied().fold(0.0, f64::max);
+    format!("{:.0} ms (median), at most {:.0} ms", 1000.0 * median(seconds), 1000.0 * worst)
 }
 
 fn approvers_calls(plane: &Plane) -> Vec<Value> {
