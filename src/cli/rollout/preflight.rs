@@ -143,7 +143,8 @@ fn admission_cure(api_servers_message: &str) -> &'static str {
 async fn check_signer(client: &Client, seen: &Observation) -> Result<(), Error> {
     if seen.authority.is_empty() {
         return Err(refusal(
-            "the ConfigMap kube-root-ca.crt shows no CA; see the controller manager",
+            "the ConfigMap kube-root-ca.crt shows no CA; kube-controller-manager publishes it soon \
+             after it starts, so see that it runs, and try again",
         ));
     }
     let flags = |pod: Value| CommandLine::of_container(&pod["spec"]["containers"][0]);
