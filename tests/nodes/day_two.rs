@@ -28,8 +28,6 @@ mod extended {
         let cluster = Cluster::with_workers(&[]);
         let reader = Reader { dir: tempfile::tempdir().unwrap(), followed: RefCell::default() };
         tag_image(CP);
-        let account = "-n kube-system get serviceaccount default";
-        until("the cluster takes pods", || try_kubectl(account).is_some());
         let inventory = reader.write_inventory(&[CP]);
         succeeds(&enable(&format!("--allow-cidr 192.0.2.0/24 --inventory {inventory}")));
 

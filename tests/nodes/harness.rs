@@ -49,6 +49,10 @@ impl Cluster {
         for node in workers.iter().chain([&CP]) {
             node.await_ready();
         }
+        // A node can be Ready before these exist, and `enable` refuses to start without them.
+        let startup_objects = "-n kube-system get serviceaccount/default configmap/kube-root-ca.crt \
+                               pod/kube-apiserver-cp pod/kube-controller-manager-cp";
+        until("the control plane has started", || try_kubectl(startup_objects).is_some());
         cluster
     }
 
