@@ -18,6 +18,7 @@ mod kubelets;
 mod monitor;
 mod new_cluster;
 mod released;
+mod rollout;
 mod rotation;
 
 const ERRORS: &str = "kubelet_server_expiration_renew_errors";

@@ -57,7 +57,13 @@ impl Installed {
         let ours = selector("approver");
         let deployments = client.list("/apis/apps/v1/deployments", Some(&ours), |it| it).await?;
         let is_available = |it: &Value| it["status"]["availableReplicas"].as_u64() > Some(0);
-        let Some(deployment) = deployments.into_iter().max_by_key(is_available) else {
+        let mut believed = Vec::new();
+        for deployment in deployments {
+            if is_believed(client, &deployment).await? {
+                believed.push(deployment);
+            }
+        }
+        let Some(deployment) = believed.into_iter().max_by_key(is_available) else {
             return Ok(None);
         };
         let namespace = string(&deployment["metadata"]["namespace"]).to_owned();
@@ -89,6 +95,24 @@ impl Installed {
         };
         Ok(Settings { flags: self.flags.clone(), inventory })
     }
+}
+
+/// Any tenant can put our labels on a Deployment, but cannot give it the right to approve.
+async fn is_believed(client: &Client, deployment: &Value) -> Result<bool, Error> {
+    let namespace = string(&deployment["metadata"]["namespace"]);
+    if namespace == NAMESPACE {
+        return Ok(true);
+    }
+    let account = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str();
+    let review = json!({"spec": {
+        "user": format!("system:serviceaccount:{namespace}:{}", account.unwrap_or("default")),
+        "resourceAttributes": {
+            "verb": "approve", "group": "certificates.k8s.io", "resource": "signers",
+            "name": crate::SigningRequest::SIGNER_NAME,
+        },
+    }});
+    let answer = client.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+    Ok(answer.await?.is_some_and(|answer| answer["status"]["allowed"] == true))
 }
 
 /// Why the approver's pods with this image do not run, if none of them will.

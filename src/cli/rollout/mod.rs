@@ -106,7 +106,9 @@ impl Rollout {
     }
 
     fn image(&self, seen: &Observation) -> Option<String> {
-        let approvers = seen.approver.as_ref().map(|approver| approver.image.as_str());
+        // Only those who can write in kube-system may choose what runs there as root.
+        let approver = seen.approver.as_ref().filter(|it| it.namespace == client::NAMESPACE);
+        let approvers = approver.map(|approver| approver.image.as_str());
         let earlier = seen.state.record.image.as_deref().or(approvers);
         let own = image::own();
         self.image.as_deref().or(image::default(earlier, own.as_deref())).map(str::to_owned)
