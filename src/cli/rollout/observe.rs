@@ -69,11 +69,20 @@ impl Observer {
         let kubelet_config = Template::read(client, Component::Kubelet).await?;
         let root_ca = client.get(&format!("{CONFIG_MAPS}/kube-root-ca.crt")).await?;
         let approver = Installed::find(client).await?;
-        let api_servers = api_servers(client).await?;
+        let mut api_servers = api_servers(client).await?;
         let node_of = |pod: Value| string(&pod["spec"]["nodeName"]).to_owned();
         let with_pod = client.list(PODS, Some(&selector("rollout")), node_of).await?;
         let mut nodes = client.list(NODES, None, |node| Node::from(&node)).await?;
         nodes.sort_by(|a, b| a.state.name.cmp(&b.state.name));
+        // Any node can publish a mirror pod, but none can give itself the control-plane label.
+        let is_vouched = |name: &String| {
+            nodes.iter().any(|node| node.state.is_control_plane && node.state.name == *name)
+        };
+        for (node, _) in api_servers.extract_if(|node, _| !is_vouched(node)) {
+            tracing::warn!(
+                "{node} shows an API server, and is no control-plane node: not believed"
+            );
+        }
         let selected = self.selected(client).await?;
         let all_verify =
             !api_servers.is_empty() && api_servers.values().all(|pod| pod.state.verifies);

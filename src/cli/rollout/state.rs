@@ -94,7 +94,7 @@ impl ClusterState {
     }
 
     pub(super) fn api_servers(&self) -> impl Iterator<Item = &NodeState> {
-        self.nodes.iter().filter(|node| node.is_control_plane || node.api_server.is_some())
+        self.nodes.iter().filter(|node| node.is_control_plane)
     }
 }
 

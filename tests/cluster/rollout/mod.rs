@@ -85,3 +85,12 @@ fn a_tenants_deployment_is_not_taken_for_the_approver() {
     assert!(stdout.contains("Plan:") && !stdout.contains("Install the approver"), "{stdout}");
     assert!(!plan(&plane, "").stdout.contains("tenant.example"));
 }
+
+#[test]
+fn a_workers_mirror_pod_is_not_taken_for_an_api_server() {
+    let plane = kubeadm_cluster();
+    mirror_pod(&plane, "w1", "kube-apiserver", &[]);
+    let Finished { stdout, stderr, .. } = plan(&plane, "--image a.example/b");
+    assert!(stdout.contains("to the API server on cp.\n"), "{stdout}");
+    assert!(stderr.contains("w1 shows an API server"), "{stderr}");
+}
