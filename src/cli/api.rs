@@ -7,7 +7,7 @@ use rustls::crypto::CryptoProvider;
 use crate::backoff::Retry;
 use crate::clock::{Clock, WAKE_UP};
 use crate::cluster::{Api, ApiError, Selection, Source};
-use crate::{crypto, files};
+use crate::{Error, crypto, files};
 
 impl<T> Selection<T> {
     pub(crate) fn labels(mut self, selector: Option<&str>) -> Self {
@@ -43,4 +43,9 @@ pub(super) async fn keep_trying(attempt: impl AsyncFn() -> ApiError) {
         let error = attempt().await;
         clock.sleep_until(retry.fail(clock.now().mono, rng.f64(), error.retry_after())).await;
     }
+}
+
+/// The cause and the cure.
+pub(super) fn describe(error: ApiError) -> String {
+    Error::from(error).to_string()
 }

@@ -3,14 +3,18 @@
 mod api;
 mod approver;
 mod bootstrap;
-mod check;
 mod commands;
+mod diagnosis;
 mod flags;
+mod host;
 mod http;
 mod logging;
 mod monitor;
 mod output;
-mod probe;
+mod policy;
+mod survey;
+mod view;
+
 mod rollout;
 mod sidecar;
 mod signals;

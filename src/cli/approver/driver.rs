@@ -12,10 +12,13 @@ use tokio::sync::Notify;
 
 use super::controller::{Action, Controller, Event, Mode, Outcome, Write, WriteError};
 use super::metrics::ApproverMetrics;
-use super::objects::{REQUESTS, approval_body, event_about};
-use super::policy::Policy;
-use super::sources::{Sources, describe, requests};
+use super::requests;
+use super::writes::{approval_body, event_about};
+use crate::cli::api::describe;
+use crate::cli::policy::Policy;
+use crate::cli::survey::Sources;
 use crate::clock::Clock;
+use crate::cluster::objects::REQUESTS;
 use crate::cluster::{Api, ApiError, path_segment};
 use crate::{Error, ErrorKind, crypto, metrics};
 
@@ -84,7 +87,7 @@ impl Approver {
             return (Vec::new(), Err(error.into()));
         }
         let sources = Sources::new(&self.api, &self.policy, Api::with_retries);
-        sources.read(|update| self.handle(Event::Snapshot(update))).await;
+        sources.read(None, |update| self.handle(Event::Snapshot(update))).await;
         let mut outcomes = Vec::new();
         self.act(&sources, |outcome| outcomes.push(outcome)).await;
 

@@ -4,7 +4,7 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 
-use super::policy::VerdictReason;
+use crate::cli::policy::RulingReason;
 
 pub(super) struct ApproverMetrics {
     verdicts: IntCounterVec,
@@ -44,7 +44,7 @@ impl ApproverMetrics {
             )?,
             read: read_gauges,
         };
-        for reason in VerdictReason::ALL {
+        for reason in RulingReason::ALL {
             metrics.verdicts(*reason);
         }
         registry.register(Box::new(metrics.verdicts.clone()))?;
@@ -54,7 +54,7 @@ impl ApproverMetrics {
         Ok(metrics)
     }
 
-    pub(super) fn verdicts(&self, reason: VerdictReason) -> IntCounter {
+    pub(super) fn verdicts(&self, reason: RulingReason) -> IntCounter {
         self.verdicts.with_label_values(&[reason.decision().as_str(), reason.as_str()])
     }
 }

@@ -19,7 +19,7 @@ pub(super) use plan::Restart;
 use plan::{Changes, Standing, Step};
 pub(super) use shown::ClientCertificate;
 
-use super::{flags, sidecar};
+use super::{flags, host};
 use crate::certificate::{Pair, Profile};
 use crate::cluster::{Identity, NodeKubeconfig};
 use crate::node::Host;
@@ -53,7 +53,7 @@ pub(super) async fn run(settings: Settings) -> Result<Outcome, Error> {
     let mut node = Node::open(settings)?;
     let mut changes = Changes::default();
     let certificate = mend(&mut node, &mut changes).await.map_err(|it| changes.disclose(it))?;
-    let restart = changes.restart(node.was_changed_earlier(), !sidecar::kubelets().is_empty());
+    let restart = changes.restart(node.was_changed_earlier(), !host::kubelets().is_empty());
     Ok(Outcome { certificate, pair_file: node.kubeconfig.pair_file.clone(), changes, restart })
 }
 

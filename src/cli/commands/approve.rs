@@ -1,15 +1,14 @@
 //! `kubelet-certs approve`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
 use prometheus::Registry;
 
-use crate::cli::approver::{Approver, Decision, Mode, Outcome, PolicyFlags};
-use crate::cli::flags;
-use crate::cli::http;
-use crate::cli::output::{self, BAD, DOUBTFUL, GOOD};
+use crate::cli::approver::{Approver, Mode, Outcome};
+use crate::cli::output::{BAD, DOUBTFUL, GOOD};
+use crate::cli::policy::{ApproverFlags, Decision};
+use crate::cli::{flags, http, output};
 use crate::cluster::Api;
 use crate::{Error, crypto};
 
@@ -20,23 +19,8 @@ use crate::{Error, crypto};
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Approve {
-    /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// Show the verdicts, and write nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Handle what is pending, print a table and exit
-    #[arg(long)]
-    pub(super) once: bool,
-    /// Serve /metrics, /healthz and /readyz here
-    #[arg(long, value_name = "HOST:PORT", value_parser = flags::host_and_port)]
-    metrics_addr: Option<(String, u16)>,
     #[command(flatten)]
-    policy: PolicyFlags,
+    pub(super) flags: ApproverFlags,
 }
 
 const EXAMPLES: &str = "\
@@ -50,34 +34,32 @@ Examples:
 
 impl Approve {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
+        let ApproverFlags { kubeconfig, context, dry_run, once, metrics_addr, policy } = self.flags;
+        let source = flags::kubeconfig_like_kubectl(kubeconfig, context);
         let provider = crypto::provider();
         // Unlike a node's, these credentials do not appear later, so their absence is a mistake.
         source.load(&provider)?;
-        let listener = http::bind(self.metrics_addr.as_ref()).await?;
+        let listener = http::bind(metrics_addr.as_ref()).await?;
         let registry = Registry::new();
-        let api = if self.once {
-            Api::with_retries(source, provider)
-        } else {
-            Api::new(source, provider)
-        };
-        if self.dry_run {
+        let api =
+            if once { Api::with_retries(source, provider) } else { Api::new(source, provider) };
+        if dry_run {
             tracing::info!("this is a dry run: no verdict and no Event will be written");
         }
-        let mode = Mode { is_dry_run: self.dry_run, is_once: self.once };
-        let approver = Approver::new(api, self.policy.policy()?, mode, &registry)?;
+        let mode = Mode { is_dry_run: dry_run, is_once: once };
+        let approver = Approver::new(api, policy.policy()?, mode, &registry)?;
         let problem = approver.readiness();
         http::serve(listener, registry, move || match problem() {
             None => (true, "Ready\n".to_owned()),
             Some(problem) => (false, problem + "\n"),
         });
-        if !self.once {
+        if !once {
             approver.run().await;
             return Ok(ExitCode::FAILURE);
         }
         let (outcomes, done) = approver.once().await;
         if done.is_ok() || !outcomes.is_empty() {
-            output::print(&table(outcomes, self.dry_run))?;
+            output::print(&table(outcomes, dry_run))?;
         }
         done?;
         Ok(ExitCode::SUCCESS)

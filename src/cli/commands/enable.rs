@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use crate::cli::approver::PolicyFlags;
 use crate::cli::flags;
+use crate::cli::policy::PolicyFlags;
 use crate::cli::rollout::{ApproverSettings, Direction, Goal, Rollout, own_image};
 use crate::cluster::Api;
 use crate::{Error, crypto};

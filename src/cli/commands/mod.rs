@@ -3,7 +3,7 @@
 mod approve;
 mod bootstrap;
 mod check;
-mod check_output;
+
 mod disable;
 mod enable;
 mod monitor;
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Subcommand};
 
-use super::{Cli, flags, output, rollout, sidecar};
+use super::{Cli, flags, host, output, rollout};
 use crate::Error;
 
 #[derive(Subcommand)]
@@ -70,7 +70,7 @@ impl Command {
     pub(super) fn is_long_running(&self) -> bool {
         match self {
             Self::Run(run) => !run.once,
-            Self::Approve(approve) => !approve.once,
+            Self::Approve(approve) => !approve.flags.once,
             Self::Monitor(_) => true,
             _ => false,
         }
@@ -94,7 +94,7 @@ impl Command {
             Self::Status(status) => return Box::pin(status.run()).await,
             Self::Bootstrap(bootstrap) => return Box::pin(bootstrap.run()).await,
             Self::RestartKubelet { timeout } => {
-                let (old, new) = sidecar::restart_kubelet(timeout).await?;
+                let (old, new) = host::restart_kubelet(timeout).await?;
                 tracing::info!("the kubelet was process {old}, and is now {new}");
             }
             Self::Completions { shell } => {

@@ -9,8 +9,8 @@ use prometheus::Registry;
 
 use super::check::DialFlags;
 use crate::certificate::Trust;
-use crate::cli::approver::PolicyFlags;
-use crate::cli::monitor::{Driver, Settings, Survey};
+use crate::cli::monitor::{Driver, Settings, Target};
+use crate::cli::policy::PolicyFlags;
 use crate::cli::{flags, http};
 use crate::cluster::Api;
 use crate::{Error, crypto, node};
@@ -65,7 +65,7 @@ impl Monitor {
         if let Some(path) = &self.dialling.kubelet_certificate_authority {
             Trust::read(path, &provider)?;
         }
-        let survey = Survey {
+        let target = Target {
             api: Api::new(source, provider),
             address_types: self.dialling.kubelet_preferred_address_types,
             authority: self.dialling.kubelet_certificate_authority,
@@ -80,7 +80,7 @@ impl Monitor {
         };
         let listener = http::bind(self.metrics_addr.as_ref()).await?;
         let registry = Registry::new();
-        let driver = Driver::new(survey, settings, &registry)?;
+        let driver = Driver::new(target, settings, &registry)?;
         let problem = driver.readiness();
         http::serve(listener, registry, move || match problem() {
             None => (true, "Ready\n".to_owned()),

@@ -9,7 +9,9 @@ use serde_json::json;
 
 use crate::certificate::{PendingRequest, Profile, Refusal, Trust};
 use crate::cli::bootstrap::ClientCertificate;
-use crate::cli::check::{NodeFiles, Stored, StoredStandard, Verdict, read_addresses};
+use crate::cli::diagnosis::{Stored, StoredStandard, Verdict};
+use crate::cli::host::NodeFiles;
+use crate::cli::survey::read_addresses;
 use crate::cli::{flags, output};
 use crate::cluster::{Api, Source};
 use crate::condition::Condition;

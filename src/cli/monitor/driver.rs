@@ -13,15 +13,16 @@ use tokio::sync::Notify;
 
 use super::controller::{Action, Collection, Controller, Event, Settings};
 use super::{metrics, sources, writes};
-use crate::cli::approver::Policy;
-use crate::cli::check::{Assumptions, Dialler, newest_requests, read_assumptions};
+use crate::cli::diagnosis::Assumptions;
+use crate::cli::policy::Policy;
+use crate::cli::survey::{Dialler, newest_requests, read_assumptions};
 use crate::clock::Clock;
 use crate::cluster::Api;
 use crate::node::AddressType;
 use crate::{Error, crypto};
 
 /// The cluster, and the flags that `check` has too.
-pub(crate) struct Survey {
+pub(crate) struct Target {
     pub(crate) api: Api,
     /// With none, what the cluster shows.
     pub(crate) address_types: Vec<AddressType>,
@@ -33,7 +34,7 @@ pub(crate) struct Survey {
 
 /// A controller, and the connections and the clock that it runs on.
 pub(crate) struct Driver {
-    survey: Survey,
+    target: Target,
     taint: Option<String>,
     /// The sources hand each event over as it arrives. `/readyz` and `/metrics` look here too.
     controller: Arc<Mutex<Controller>>,
@@ -43,7 +44,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(crate) fn new(
-        survey: Survey,
+        target: Target,
         settings: Settings,
         registry: &Registry,
     ) -> Result<Self, Error> {
@@ -53,7 +54,7 @@ impl Driver {
         let (scraped, scrape_clock) = (controller.clone(), clock.clone());
         metrics::register(registry, move || lock(&scraped).view(scrape_clock.now()))
             .map_err(crate::metrics::already_registered)?;
-        Ok(Self { survey, taint, controller, has_news: Notify::new(), clock })
+        Ok(Self { target, taint, controller, has_news: Notify::new(), clock })
     }
 
     /// A function that says why the monitor is not ready, if it is not.
@@ -64,7 +65,7 @@ impl Driver {
 
     /// It never ends.
     pub(crate) async fn run(&self) {
-        let api = &self.survey.api;
+        let api = &self.target.api;
         let has_listed_nodes = Notify::new();
         let report = |event| {
             if matches!(event, Event::ListEnded(Collection::Nodes)) {
@@ -86,7 +87,7 @@ impl Driver {
     }
 
     async fn act(&self) {
-        let Survey { api, timeout, policy, .. } = &self.survey;
+        let Target { api, timeout, policy, .. } = &self.target;
         let mut calls = FuturesUnordered::<LocalBoxFuture<'_, Event>>::new();
         let mut dialler = None;
         loop {
@@ -132,7 +133,7 @@ impl Driver {
     }
 
     async fn read_assumptions(&self) -> Result<Assumptions, Error> {
-        let Survey { api, address_types, authority, .. } = &self.survey;
+        let Target { api, address_types, authority, .. } = &self.target;
         let assumed = read_assumptions(api, address_types, authority.as_deref()).await?;
         assumed.require_authority()?;
         Ok(assumed)

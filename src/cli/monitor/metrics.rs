@@ -7,7 +7,7 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::controller::{NodeView, View};
-use crate::cli::check::{Answer, Verification};
+use crate::cli::diagnosis::{Answer, Verification};
 use crate::clock;
 
 pub(super) fn register(

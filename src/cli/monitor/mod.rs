@@ -11,4 +11,4 @@ mod sources;
 mod writes;
 
 pub(crate) use controller::Settings;
-pub(crate) use driver::{Driver, Survey};
+pub(crate) use driver::{Driver, Target};

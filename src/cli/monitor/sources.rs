@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::controller::{Collection, Event, NodeCondition, WatchedNode};
 use crate::cli::api::keep_trying;
-use crate::cli::approver::objects::Request;
-use crate::cli::check::{Answer, NodeObject, SeenRequest};
+use crate::cli::diagnosis::Answer;
+use crate::cli::survey::{SeenRequest, serving_requests};
+use crate::cli::view::{NodeObject, Taints};
 use crate::cluster::objects::NODES;
 use crate::cluster::{Api, ApiError, Change, Selection, Versioned};
 use crate::{Error, Reason};
@@ -31,7 +32,7 @@ pub(super) async fn follow_requests(api: &Api, report: &impl Fn(Event)) {
         };
         event.into_iter().for_each(report);
     };
-    follow(api, Collection::Requests, Request::serving(), on_change, report).await;
+    follow(api, Collection::Requests, serving_requests(), on_change, report).await;
 }
 
 async fn follow<T: DeserializeOwned + Versioned + Send + 'static>(
@@ -61,7 +62,7 @@ async fn follow<T: DeserializeOwned + Versioned + Send + 'static>(
     .await;
 }
 
-fn watched(mut object: NodeObject, taint: Option<&str>) -> WatchedNode {
+fn watched(mut object: NodeObject<Taints>, taint: Option<&str>) -> WatchedNode {
     let condition = object.serving_condition().map(|(status, reason)| NodeCondition {
         status: match status {
             "True" => Answer::Yes,
@@ -73,9 +74,8 @@ fn watched(mut object: NodeObject, taint: Option<&str>) -> WatchedNode {
     let (ours, others): (Vec<_>, Vec<_>) =
         object.spec.taints.drain(..).partition(|it| Some(it.key.as_str()) == taint);
     let mut kubelet_version = DefaultHasher::new();
-    object.kubelet_version().hash(&mut kubelet_version);
+    object.status.node_info.kubelet_version.kept.hash(&mut kubelet_version);
     WatchedNode {
-        uid: object.metadata.uid.as_str().into(),
         resource_version: object.metadata.resource_version.as_str().into(),
         kubelet_version: kubelet_version.finish(),
         condition,

@@ -6,7 +6,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::controller::{Change, Write, WriteError};
-use crate::cli::check::{Answer, SERVING_CONDITION};
+use crate::cli::diagnosis::Answer;
+use crate::cli::view::SERVING_CONDITION;
 use crate::cluster::objects::{self, NODES};
 use crate::cluster::{Api, ApiError, ClusterEvent, path_segment};
 use crate::{Error, Reason};

@@ -6,8 +6,8 @@ use super::client::{Client, NAMESPACE, items, path_of, selector, string};
 use super::command_line::CommandLine;
 use super::pod::failure_to_start;
 use super::state::ApproverState;
-use crate::cli::approver::Policy;
-use crate::cli::check::CONTROL_PLANE_LABEL;
+use crate::cli::policy::Policy;
+use crate::cli::view::CONTROL_PLANE_LABEL;
 use crate::{Error, files};
 
 const MANIFEST: &str = include_str!("../../../deploy/approver.yaml");

@@ -29,9 +29,9 @@ pub(super) use approver::Settings as ApproverSettings;
 pub(super) use image::own as own_image;
 pub(super) use steps::{Direction, Goal};
 
-use super::approver::Policy;
-use super::check::Survey;
 use super::output;
+use super::policy::Policy;
+use super::survey::Survey;
 use crate::cluster::Api;
 use crate::{Error, ErrorKind};
 use client::Client;

@@ -15,8 +15,9 @@ use super::edit::{CA_FLAG, is_on};
 use super::state::{ApiServerState, ClusterState, NodeState, Serving};
 use super::task::{Component, Report, Task};
 use crate::Error;
-use crate::cli::check::{CONTROL_PLANE_LABEL, KubeletSettings};
 use crate::cli::flags;
+use crate::cli::survey::read_kubelet_settings;
+use crate::cli::view::{CONTROL_PLANE_LABEL, KubeletSettings};
 use crate::cluster::objects::NODES;
 use crate::node::NodeAddress;
 
@@ -161,7 +162,7 @@ impl Observer {
     async fn ask_kubelets(&mut self, client: &Client, nodes: &[Node], all_verify: bool) {
         let is_new = |node: &&NodeState| !node.is_down && !self.serving.contains_key(&node.name);
         let ask = async |node: &NodeState| {
-            let settings = KubeletSettings::read(&client.api, &node.name);
+            let settings = read_kubelet_settings(&client.api, &node.name);
             let settings = tokio::time::timeout(ANSWER, settings).await.ok().and_then(Result::ok);
             (node.name.clone(), settings.map_or(Serving::Unknown, |it| serving(it, all_verify)))
         };

@@ -18,13 +18,14 @@ use super::observe::Observation;
 use super::pod;
 use super::steps::{Direction, Plan, Step};
 use super::task::Component;
-use crate::cli::approver::{Decision, Policy, read_snapshot};
-use crate::cli::check::{Distribution, Facts};
+use crate::cli::policy::{Decision, Policy};
+use crate::cli::survey::{read_facts, read_snapshot};
+use crate::cli::view::Distribution;
 use crate::cluster::ApiError;
 use crate::{Error, ErrorKind, text};
 
 pub(super) async fn refuse_other_platforms(client: &Client) -> Result<(), Error> {
-    let distribution = Facts::read(&client.api).await.distribution;
+    let distribution = read_facts(&client.api).await.distribution;
     match distribution.name() {
         Some(name) if distribution != Distribution::Kubeadm => Err(Error::invalid(format!(
             "{name} manages this cluster, so use its own settings. For the kubelets: {} For the \
@@ -232,7 +233,7 @@ async fn check_approval(
             inventory.ok_or_else(|| refusal("the approver's inventory is gone; restore it"))?;
         policy.inventory = Some(scratch.insert(ScratchFile::new(&text)?).0.clone());
     }
-    let snapshot = read_snapshot(&driver.client.api, &policy).await;
+    let snapshot = read_snapshot(&driver.client.api, &policy, None).await;
     if let Some(problem) = snapshot.problem() {
         return Err(refusal(format!("the approver would approve nothing: {problem}")));
     }
@@ -248,7 +249,7 @@ async fn check_approval(
 
 /// The policy that these flags give `approve`, and whether they make it a dry run.
 fn policy(flags: &[String]) -> Result<(Policy, bool), Error> {
-    Policy::from_container_args(&[&["approve".to_owned()], flags].concat())
+    Policy::from_approver_args(flags)
         .map_err(|error| error.about("cannot read the approver's flags"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::cli::probe::Probed;
+use crate::cli::view::Probed;
 use crate::condition::Condition;
 use crate::{Certificate, Reason, text};
 

@@ -4,14 +4,14 @@ mod command;
 mod handover;
 mod kubelet;
 mod metrics;
-mod restart;
+
 mod runner;
 pub(crate) mod systemd;
 
 use std::time::SystemTime;
 
 pub(crate) use command::Command;
-pub(crate) use restart::{kubelets, restart_kubelet};
+
 pub(crate) use runner::{KubeletCondition, Sidecar, SidecarSettings};
 
 use crate::certificate::Pair;

@@ -12,7 +12,7 @@ use super::kubelet::{self, KubeletState};
 use super::metrics::SidecarMetrics;
 use crate::backoff::doubling;
 use crate::certificate::Profile;
-use crate::cli::probe::Prober;
+use crate::cli::survey::Prober;
 use crate::clock::{Clock, WAKE_UP};
 use crate::cluster::{Api, ClusterEvent};
 use crate::condition::{Condition, ConditionLog};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::queue::Stage;
 use super::{Action, Controller, Write, WriteError};
 use crate::backoff;
-use crate::cli::approver::policy::Decision;
+use crate::cli::policy::Decision;
 use crate::clock::{Now, WAKE_UP};
 
 impl Controller {

@@ -19,16 +19,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox::Outbox;
-pub(crate) use protocol::{Action, Event, Mode, Observed, Outcome, Post, Write, WriteError};
-pub(crate) use queue::{PendingRequest, RequestId};
 use queue::{Queue, Stage};
 use reads::Reads;
 use writes::Writes;
 
-use super::policy::{Policy, VerdictReason};
-use super::snapshot::{Snapshot, Source, Update};
+use crate::cli::policy::{Policy, RulingReason, Snapshot, Source, Update};
 use crate::clock::{Now, WAKE_UP};
 use crate::{node, text};
+
+pub(crate) use protocol::{Action, Event, Mode, Observed, Outcome, Post, Write, WriteError};
+pub(crate) use queue::PendingRequest;
 
 /// Call [`Self::poll`] after any number of [`Self::handle`]s, and at [`Self::deadline`].
 pub(super) struct Controller {
@@ -203,7 +203,7 @@ impl Controller {
             Observed::Skipped(id) => self.skip(id.requester, 1, now),
             Observed::Pending(request) => {
                 let denial = request.examined.as_ref().err();
-                let is_a_nodes = denial.is_none_or(|it| it.reason != VerdictReason::NotANode);
+                let is_a_nodes = denial.is_none_or(|it| it.reason != RulingReason::NotANode);
                 // Other software files requests with this signer, and approves them itself.
                 if !is_a_nodes && !self.policy.deny_non_nodes {
                     return;

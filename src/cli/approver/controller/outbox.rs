@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Action, Outcome, PendingRequest, Post, WriteError};
-use crate::cli::approver::policy::Verdict;
+use crate::cli::policy::Ruling;
 use crate::text;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl Outbox {
     pub(super) fn report(
         &mut self,
         request: &PendingRequest,
-        verdict: &Verdict,
+        verdict: &Ruling,
         write_error: Option<WriteError>,
     ) {
         self.actions.push(Action::Report(Outcome {
@@ -37,7 +37,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn queue_post(&mut self, request: &PendingRequest, verdict: Verdict) {
+    pub(super) fn queue_post(&mut self, request: &PendingRequest, verdict: Ruling) {
         let requester = request.id.requester.clone();
         let own = self.posts.iter().filter(|post| post.requester == requester).count();
         if self.posts.len() < MOST_QUEUED_POSTS && own < MOST_QUEUED_PER_REQUESTER {

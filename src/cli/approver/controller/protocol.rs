@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{PendingRequest, RequestId};
-use crate::cli::approver::policy::Verdict;
-use crate::cli::approver::snapshot::Update;
+use super::queue::PendingRequest;
+use crate::SigningRequest;
+use crate::cli::policy::{NodeRequest, Ruling, Update};
+use crate::cli::view::{RequestId, RequestObject};
+use crate::cluster::objects::Phase;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Mode {
@@ -69,7 +71,7 @@ pub(crate) enum Action {
 #[derive(Debug)]
 pub(crate) struct Write {
     pub(crate) request: Arc<PendingRequest>,
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: Ruling,
 }
 
 #[derive(Debug)]
@@ -77,7 +79,7 @@ pub(crate) struct Post {
     pub(super) requester: Arc<str>,
     pub(crate) name: Box<str>,
     pub(crate) uid: Box<str>,
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: Ruling,
 }
 
 /// What became of one request. Its texts are safe to print.
@@ -85,8 +87,28 @@ pub(crate) struct Post {
 pub(crate) struct Outcome {
     pub(crate) request: String,
     pub(crate) requester: String,
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: Ruling,
     pub(crate) write_error: Option<WriteError>,
+}
+
+impl From<RequestObject> for Observed {
+    fn from(request: RequestObject) -> Self {
+        let is_serving = request.spec.signer_name == SigningRequest::SIGNER_NAME;
+        if request.phase() != Phase::Pending || !is_serving {
+            return Self::Closed(request.id());
+        }
+        if request.metadata.is_name_cut {
+            return Self::Skipped(request.id());
+        }
+        Self::Pending(PendingRequest {
+            id: request.id(),
+            examined: NodeRequest::examine(&request),
+            preserved: request.preserved().into(),
+            name: request.metadata.name.into(),
+            resource_version: request.metadata.resource_version.into(),
+            created: request.metadata.creation_timestamp,
+        })
+    }
 }
 
 impl WriteError {

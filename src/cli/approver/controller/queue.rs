@@ -10,7 +10,8 @@ use std::time::{Duration, SystemTime};
 
 use super::budget::Budget;
 use crate::Name;
-use crate::cli::approver::policy::{NodeRequest, Verdict};
+use crate::cli::policy::{NodeRequest, Ruling};
+use crate::cli::view::RequestId;
 
 /// One version of a request that has no verdict.
 #[derive(Debug)]
@@ -19,15 +20,9 @@ pub(crate) struct PendingRequest {
     pub(crate) name: Box<str>,
     pub(crate) resource_version: Box<str>,
     pub(crate) created: Option<SystemTime>,
-    pub(crate) examined: Result<NodeRequest, Verdict>,
+    pub(crate) examined: Result<NodeRequest, Ruling>,
     /// What a verdict has to send back, or it would be erased. Only the writer looks into it.
     pub(crate) preserved: Box<str>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct RequestId {
-    pub(crate) requester: Arc<str>,
-    pub(crate) uid: Box<str>,
 }
 
 #[derive(Default)]
@@ -56,7 +51,7 @@ pub(super) struct Entry {
     /// Its last verdict was to wait.
     pub(super) is_waiting: bool,
     /// The last verdict that was reported without being written, and when.
-    pub(super) reported: Option<Box<(Verdict, Duration)>>,
+    pub(super) reported: Option<Box<(Ruling, Duration)>>,
     pub(super) failed_writes: u32,
     /// Its last write failed for a cause that does not lie with the request.
     pub(super) has_met_an_outage: bool,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backoff::doubling;
-use crate::cli::check::{Assumptions, Order};
+use crate::cli::diagnosis::{Assumptions, Order};
 
 #[derive(Default)]
 pub(super) struct Cluster {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::node::{Outcome, TrackedNode};
 use super::queue::Queue;
 use super::{Action, Controller, Dial, Trouble};
-use crate::cli::check::{Evidence, Neighbours, RequestState, diagnose};
-use crate::cli::probe::Probed;
+use crate::cli::diagnosis::{Evidence, Neighbours, diagnose};
+use crate::cli::view::{Probed, RequestState};
 use crate::clock::Now;
 
 /// Why a node is dialled. Each lane has room of its own, so that a thousand nodes that time out
@@ -72,12 +72,12 @@ impl Controller {
                 self.lanes.queue(lane).start(now.mono);
                 let dial = Dial {
                     lane,
-                    uid: node.watched.uid.clone(),
+                    uid: node.watched.node.uid.clone(),
                     revision: node.revision,
                     started: now.mono,
                     is_witnessed: node
                         .silent_since
-                        .is_some_and(|it| self.sight.has_answer_since(it)),
+                        .is_some_and(|it| self.reachability.has_answer_since(it)),
                 };
                 node.start_dial(now.mono);
                 self.actions.push(Action::Dial(dial, node.watched.node.clone(), order.clone()));
@@ -88,7 +88,8 @@ impl Controller {
     pub(super) fn end_dial(&mut self, dial: &Dial, mut evidence: Evidence, now: Now) {
         self.lanes.queue(dial.lane).finish();
         let node = self.nodes.get(evidence.node.name.as_str());
-        let Some(name) = node.filter(|it| it.watched.uid == dial.uid).map(|it| it.name.clone())
+        let Some(name) =
+            node.filter(|it| it.watched.node.uid == dial.uid).map(|it| it.name.clone())
         else {
             return;
         };
@@ -105,13 +106,13 @@ impl Controller {
         };
 
         let Some(node) = self.nodes.get_mut(&name) else { return };
-        let was_blind = self.sight.is_blind();
-        self.sight.note(&name, outcome, node.is_down(now), dial.started);
+        let was_blind = self.reachability.is_blind();
+        self.reachability.note(&name, outcome, node.is_down(now), dial.started);
         let before = node.cause();
         let is_believed = node.take_in(finding, outcome, dial, was_blind, now);
         let lacks_witness = outcome == Outcome::Silent
             && !is_believed
-            && !node.silent_since.is_some_and(|since| self.sight.has_answer_since(since));
+            && !node.silent_since.is_some_and(|since| self.reachability.has_answer_since(since));
         if node.cause() != before {
             self.actions.extend(node.log_line(before.is_none(), assumed.facts.distribution));
         }
@@ -119,7 +120,7 @@ impl Controller {
             self.lanes.queue(lane).add(&name, due);
         }
         if lacks_witness {
-            for witness in self.sight.pick_witnesses(&mut self.rng) {
+            for witness in self.reachability.pick_witnesses(&mut self.rng) {
                 self.dial_soon(&witness, Lane::Routine, now);
             }
         }
@@ -127,17 +128,17 @@ impl Controller {
     }
 
     /// Says when no node answers any more, and when one does again.
-    pub(super) fn review_sight(&mut self, now: Now) {
-        if !self.sight.review() {
+    pub(super) fn review_reachability(&mut self, now: Now) {
+        if !self.reachability.review() {
             return;
         }
-        if self.sight.is_blind() {
+        if self.reachability.is_blind() {
             let cause = "no node answers, so none is reported as failing; see that the monitor's \
                 pod may reach the kubelets' port";
             self.begin_trouble(Trouble::NoNodeAnswers, cause.to_owned(), now);
         } else {
             self.end_trouble(Trouble::NoNodeAnswers);
-            for name in self.sight.silent_nodes() {
+            for name in self.reachability.silent_nodes() {
                 self.dial_soon(&name, Lane::Routine, now);
             }
         }

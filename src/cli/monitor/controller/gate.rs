@@ -9,7 +9,7 @@ use super::queue::Queue;
 use super::{Action, Change, Controller, NodeCondition, Trouble, Write, WriteError};
 use crate::Reason;
 use crate::backoff::Retry;
-use crate::cli::check::{Answer, Cure, Finding};
+use crate::cli::diagnosis::{Answer, Cure, Finding};
 use crate::clock::Now;
 use crate::cluster::ClusterEvent;
 

@@ -7,8 +7,8 @@ mod gate;
 mod node;
 mod protocol;
 mod queue;
+mod reachability;
 mod requests;
-mod sight;
 #[cfg(test)]
 mod tests;
 mod troubles;
@@ -22,15 +22,17 @@ use cluster::{Cluster, Reading};
 use dials::{Lane, Lanes};
 use gate::{Outbox, WriteKind};
 use node::TrackedNode;
-pub(crate) use protocol::*;
+use reachability::Reachability;
 use requests::Requests;
-use sight::Sight;
 use troubles::{Trouble, Troubles};
-pub(crate) use view::{NodeView, View};
 
-use crate::cli::check::{Assumptions, SeenRequest};
+use crate::cli::diagnosis::Assumptions;
+use crate::cli::survey::SeenRequest;
 use crate::clock::{Now, WAKE_UP};
 use crate::text;
+
+pub(crate) use protocol::*;
+pub(crate) use view::{NodeView, View};
 
 /// Call [`Self::handle`] for each event, then [`Self::poll`], and poll again at [`Self::deadline`].
 pub(crate) struct Controller {
@@ -47,7 +49,7 @@ pub(crate) struct Controller {
     has_dialled_all: bool,
     lanes: Lanes,
     outboxes: [Outbox; 3],
-    sight: Sight,
+    reachability: Reachability,
     troubles: Troubles,
     logged_findings: BTreeSet<String>,
     actions: Vec<Action>,
@@ -57,7 +59,7 @@ pub(crate) struct Controller {
 impl Controller {
     pub(crate) fn new(settings: Settings, rng: fastrand::Rng) -> Self {
         Self {
-            sight: Sight::new(settings.own_node.clone()),
+            reachability: Reachability::new(settings.own_node.clone()),
             settings,
             cluster: Cluster::default(),
             nodes: BTreeMap::new(),
@@ -123,12 +125,12 @@ impl Controller {
             self.actions.push(Action::ReadAssumptions);
         }
         if self.has_started() {
-            if !self.has_dialled_all && self.sight.has_dialled_all() {
+            if !self.has_dialled_all && self.reachability.has_dialled_all() {
                 self.has_dialled_all = true;
                 self.actions.push(Action::Inform(format!("watching {} Nodes", self.nodes.len())));
                 self.review_cluster(now);
             }
-            self.review_sight(now);
+            self.review_reachability(now);
             self.start_dials(now);
             self.start_writes(now);
         }
@@ -149,7 +151,7 @@ impl Controller {
 
     fn apply_node(&mut self, watched: WatchedNode, now: Now) {
         let known = self.nodes.get_mut(watched.node.name.as_str());
-        if let Some(node) = known.filter(|node| node.watched.uid == watched.uid) {
+        if let Some(node) = known.filter(|node| node.watched.node.uid == watched.node.uid) {
             let name = node.name.clone();
             match node.update(watched, now) {
                 Some(Lane::News) => self.hear_news(&name, now),
@@ -163,7 +165,7 @@ impl Controller {
         let is_awaited = self.has_listed_nodes || watched.taints_to_keep.is_some();
         let node = Box::new(TrackedNode::new(watched, self.rng.f64()));
         let name = node.name.clone();
-        self.sight.add(&name);
+        self.reachability.add(&name);
         self.nodes.insert(name.clone(), node);
         if is_awaited {
             self.hear_news(&name, now);
@@ -194,7 +196,7 @@ impl Controller {
         self.place(&name.into(), None);
         self.nodes.remove(name);
         self.lanes.remove(name);
-        self.sight.remove(name);
+        self.reachability.remove(name);
         self.cancel_writes(name);
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::dials::Lane;
 use super::gate::{WriteState, condition_for};
 use super::{Action, Dial, WatchedNode};
-use crate::cli::check::{Cure, Distribution, Finding, RequestState};
+use crate::cli::diagnosis::{Cure, Finding};
+use crate::cli::view::{Distribution, RequestState};
 use crate::clock::{self, Now};
 use crate::{Reason, text};
 
@@ -97,7 +98,7 @@ impl TrackedNode {
     }
 
     pub(super) fn is_down(&self, now: Now) -> bool {
-        self.watched.node.outage(now.wall).is_some()
+        self.watched.node.is_down(now.wall)
     }
 
     pub(super) fn believed(&self) -> Option<&Finding> {

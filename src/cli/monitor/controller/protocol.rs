@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::dials::Lane;
 use crate::Reason;
-use crate::cli::check::{
-    Answer, Assumptions, Cure, Evidence, NewestRequest, Node, Order, SeenRequest, Taint,
-};
+use crate::cli::diagnosis::{Answer, Assumptions, Cure, Evidence, Order};
+use crate::cli::survey::SeenRequest;
+use crate::cli::view::{NewestRequest, Node, Taint};
 
 /// What the flags ask for.
 #[derive(Clone, Debug)]
@@ -58,7 +58,7 @@ pub(crate) enum Collection {
 #[derive(Clone, Debug)]
 pub(crate) struct WatchedNode {
     pub(crate) node: Node,
-    pub(crate) uid: Box<str>,
+
     pub(crate) resource_version: Box<str>,
     /// A hash of it. An upgrade is when a kubelet is most likely to lose its setting.
     pub(crate) kubelet_version: u64,
@@ -79,7 +79,7 @@ pub(crate) struct NodeCondition {
 #[derive(Debug)]
 pub(crate) struct Dial {
     pub(super) lane: Lane,
-    pub(super) uid: Box<str>,
+    pub(super) uid: String,
     /// The node's revision at the start.
     pub(super) revision: u64,
     pub(super) started: Duration,

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::discriminant;
 
-use crate::cli::check::{NewestRequest, RequestState, SeenRequest};
+use crate::cli::survey::SeenRequest;
+use crate::cli::view::{NewestRequest, RequestState};
 
 #[derive(Default)]
 pub(super) struct Requests {
@@ -39,7 +40,7 @@ impl Requests {
         }
         let was_newest = kept.first().is_some_and(|old| old.seen.uid == seen.uid);
         kept.retain(|old| old.seen.uid != seen.uid);
-        let place = kept.partition_point(|old| old.seen.precedence > seen.precedence);
+        let place = kept.partition_point(|old| old.seen.recency > seen.recency);
         kept.reserve_exact(1);
         kept.insert(place, Kept { seen, is_listed: true });
         kept.truncate(MOST_KEPT);

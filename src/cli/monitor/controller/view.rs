@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::node::{TrackedNode, reported_reason};
 use super::{Action, Controller, Trouble};
-use crate::cli::check::Verification;
+use crate::cli::diagnosis::Verification;
 use crate::clock::Now;
 use crate::{Reason, text};
 
@@ -28,7 +28,8 @@ impl Controller {
     pub(crate) fn view(&self, now: Now) -> View {
         let unread_since = self.troubles.get(&Trouble::Nodes).map(|(since, _)| *since);
         let is_out_of_date = unread_since.is_some_and(|since| now.mono - since > LONGEST_RESTART);
-        let is_unseen = |node: &TrackedNode| self.sight.is_blind() && node.silent_since.is_some();
+        let is_unseen =
+            |node: &TrackedNode| self.reachability.is_blind() && node.silent_since.is_some();
         let view = |node: &TrackedNode| {
             let finding = node.believed().filter(|_| !is_out_of_date && !is_unseen(node))?;
             let own = finding.certificate.as_ref().filter(|_| finding.answered_by.is_none());

@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{HostFile, Program, within};
-use crate::cli::approver::Policy;
-use crate::cli::check::Survey;
+use crate::cli::policy::Policy;
 use crate::cli::rollout::command_line::CommandLine;
 use crate::cli::rollout::edit::Setting;
 use crate::cli::rollout::task::{AUTHORITY_IN_POD, Task, in_pod};
+use crate::cli::survey::Survey;
 use crate::cluster::{Api, Source};
 use crate::{crypto, text};
 

@@ -9,11 +9,12 @@ use rustix::process::{Signal, kill_process};
 use super::{HostFile, Program, refused, within};
 use crate::certificate::pem::Blocks;
 use crate::certificate::{Assessment, Names, Profile, Requirements, Trust};
-use crate::cli::probe::{Probed, Prober};
+use crate::cli::host::kubelets;
 use crate::cli::rollout::command_line::CommandLine;
 use crate::cli::rollout::edit::{self, Setting};
 use crate::cli::rollout::task::{Report, Task, in_pod};
-use crate::cli::sidecar::kubelets;
+use crate::cli::survey::Prober;
+use crate::cli::view::Probed;
 use crate::{Certificate, crypto};
 
 /// Longer than the ten seconds for which kubeadm's unit leaves a stopped kubelet down.

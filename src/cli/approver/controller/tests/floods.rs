@@ -18,7 +18,7 @@ fn one_node_costs_little_and_delays_no_other() {
         changed(PendingRequest { preserved, ..request(&format!("evil-{n}"), 3) })
     };
     let good = |n| file(&format!("evil-{n}"), 2);
-    let malformed = |n| file_denied(&format!("evil-{n}"), VerdictReason::MalformedRequest);
+    let malformed = |n| file_denied(&format!("evil-{n}"), RulingReason::MalformedRequest);
     for (name, scripts, most_kept) in [
         ("good requests", vec![repeat(&good)], 10),
         ("malformed requests", vec![repeat(&malformed)], 10),

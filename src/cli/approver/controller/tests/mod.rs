@@ -6,7 +6,7 @@ mod world;
 use world::{Script, Step, World, changed, file, file_denied, ip, node, now, request, update};
 
 use super::*;
-use crate::cli::approver::snapshot::{Attestation, Evidence, NodeInfo};
+use crate::cli::policy::{Attestation, Attestations, NodeClaims};
 
 struct Case {
     name: &'static str,
@@ -23,11 +23,11 @@ struct Case {
 #[test]
 fn requests_are_judged_when_they_or_the_snapshot_change() {
     let inventory = |ip_number| {
-        let mut evidence = Evidence::default();
+        let mut evidence = Attestations::default();
         evidence.set("a", Some(Attestation::new("a", [ip(ip_number)])));
         update(Update::Inventory(evidence))
     };
-    let down = NodeInfo { not_ready_since: Some(now(0).wall), ..world::node_info("b", 2) };
+    let down = NodeClaims { not_ready_since: Some(now(0).wall), ..world::node_info("b", 2) };
     check([
         Case { end: 600_000, ..case("at rest there are no calls", vec![], "") },
         case(
@@ -114,19 +114,19 @@ fn requests_are_judged_when_they_or_the_snapshot_change() {
         ),
         case(
             "a malformed request is denied with no read",
-            vec![(1000, file_denied("a-1", VerdictReason::MalformedRequest))],
+            vec![(1000, file_denied("a-1", RulingReason::MalformedRequest))],
             "1000 write a-1 MalformedRequest, 1010 log a-1 MalformedRequest, 1010 post a-1",
         ),
         case(
             "another's request is left alone",
-            vec![(1000, file_denied("a-1", VerdictReason::NotANode))],
+            vec![(1000, file_denied("a-1", RulingReason::NotANode))],
             "",
         ),
         Case {
             flags: "--deny-non-nodes",
             ..case(
                 "or denied, by a flag",
-                vec![(1000, file_denied("a-1", VerdictReason::NotANode))],
+                vec![(1000, file_denied("a-1", RulingReason::NotANode))],
                 "1000 write a-1 NotANode, 1010 log a-1 NotANode, 1010 post a-1",
             )
         },

@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::Name;
 use crate::cli::approver::controller::*;
-use crate::cli::approver::policy::{NodeRequest, Verdict};
-use crate::cli::approver::policy_flags::policy_from_flags;
-use crate::cli::approver::snapshot::{NodeInfo, ProtectedAddresses};
+use crate::cli::policy::{NodeClaims, NodeRequest, ProtectedAddresses, Ruling, policy_from_flags};
+use crate::cli::view::RequestId;
 use crate::node::{AddressType, NodeAddress};
 
 /// Something that happens to the controller, or to the API server behind it.
@@ -149,9 +148,9 @@ pub(super) fn ip(number: u32) -> Name {
     Name::Ip(std::net::Ipv4Addr::from_bits(0xc612_0000 + number).into())
 }
 
-pub(super) fn node_info(name: &str, ip_number: u32) -> NodeInfo {
+pub(super) fn node_info(name: &str, ip_number: u32) -> NodeClaims {
     let address = ip(ip_number).to_string().replace("IP:", "");
-    NodeInfo::new(name, &[NodeAddress::new(AddressType::InternalIP, address)])
+    NodeClaims::new(name, &[NodeAddress::new(AddressType::InternalIP, address)])
 }
 
 pub(super) fn node(name: &str, ip_number: u32) -> Step {
@@ -184,8 +183,8 @@ pub(super) fn file(name: &str, ip_number: u32) -> Step {
     changed(request(name, ip_number))
 }
 
-pub(super) fn file_denied(name: &str, reason: VerdictReason) -> Step {
-    changed(PendingRequest { examined: Err(Verdict::new(reason, "no")), ..request(name, 0) })
+pub(super) fn file_denied(name: &str, reason: RulingReason) -> Step {
+    changed(PendingRequest { examined: Err(Ruling::new(reason, "no")), ..request(name, 0) })
 }
 
 pub(super) const START: u64 = 1000;

@@ -10,7 +10,9 @@ use world::{INTERVAL, Kubelet, VERIFYING, World, address, name, seen_request};
 
 use super::{Collection, Event};
 use crate::Reason;
-use crate::cli::check::{Answer, RequestState, SeenRequest, samples};
+use crate::cli::diagnosis::{Answer, samples};
+use crate::cli::survey::SeenRequest;
+use crate::cli::view::RequestState;
 
 /// Something that happens to a world.
 type Happening = fn(&mut World);

@@ -6,10 +6,9 @@ use std::time::{Duration, SystemTime};
 use super::super::*;
 use crate::certificate::KeyedRequest;
 use crate::certificate::samples::{grant, ips};
-use crate::cli::check::{
-    Answer, Evidence, NewestRequest, Node, NotReady, RequestState, SeenRequest, samples,
-};
-use crate::cli::probe::{Handshake, Probed};
+use crate::cli::diagnosis::{Answer, Evidence, samples};
+use crate::cli::survey::SeenRequest;
+use crate::cli::view::{Handshake, NewestRequest, Node, NotReady, Probed, RequestState};
 use crate::node::{AddressType, NodeAddress};
 use crate::{Certificate, KeyType, Reason};
 
@@ -136,11 +135,9 @@ impl World {
             node: Node {
                 name: name(number),
                 addresses: vec![address(number)],
-                port: None,
-                not_ready: None,
-                is_control_plane: false,
+                uid: self.serial.to_string(),
+                ..Node::default()
             },
-            uid: self.serial.to_string().into(),
             resource_version: Box::default(),
             kubelet_version: 0,
             condition: None,
@@ -328,5 +325,5 @@ pub fn seen_request(number: u8, state: &RequestState) -> SeenRequest {
     let created = Some(SystemTime::UNIX_EPOCH);
     let request =
         NewestRequest { name: "csr".into(), names: Vec::new(), created, state: state.clone() };
-    SeenRequest { node: name(number), uid: "csr".into(), precedence: Default::default(), request }
+    SeenRequest { node: name(number), uid: "csr".into(), recency: Default::default(), request }
 }

@@ -1,0 +1,290 @@
+//! From one node's symptom to its root cause, with its request, its settings and its neighbours.
+
+use std::collections::{HashMap, HashSet};
+use std::time::SystemTime;
+
+use super::answer::Answer;
+use super::cure::Cure;
+use super::evidence::Evidence;
+use super::symptom::{NodeVerdict, Standard, Symptom};
+use crate::certificate::Profile;
+use crate::cli::view::{NewestRequest, Relayed, RequestState};
+use crate::condition::Condition;
+use crate::node::{Endpoint, NodeAddress};
+use crate::rotation::renewal_window;
+use crate::{Certificate, Reason, clock, text};
+
+/// The diagnosis of one node.
+#[derive(Debug)]
+pub(crate) struct Finding {
+    pub(crate) name: String,
+    pub(crate) addresses: Vec<NodeAddress>,
+    pub(crate) endpoint: Option<Endpoint>,
+    pub(crate) condition: Condition,
+    pub(crate) cure: Cure,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) certificate: Option<Certificate>,
+    pub(crate) request: Option<NewestRequest>,
+    /// It is not `Ready`, and yet the API server may verify it.
+    pub(crate) is_doubtful: bool,
+    /// The other node whose certificate answered at its address.
+    pub(crate) answered_by: Option<String>,
+    /// The Node that is down, where deleting it may be the cure.
+    pub(crate) down_node: Option<String>,
+    /// The API server has dialled it for us.
+    pub(crate) was_relayed: bool,
+    /// The API server reached it, though it serves the kubelet's self-signed default.
+    pub(crate) was_reached_unverified: bool,
+    pub(crate) is_control_plane: bool,
+}
+
+/// What the other Nodes show.
+#[derive(Default)]
+pub(crate) struct Neighbours {
+    pub(crate) names: HashSet<String>,
+    /// The Nodes that are dialled at each `host:port`.
+    pub(crate) by_endpoint: HashMap<String, Vec<String>>,
+    /// For each Node that is down, the words that say so.
+    pub(crate) outages: HashMap<String, String>,
+}
+
+pub(crate) fn diagnose(
+    evidence: &Evidence,
+    neighbours: &Neighbours,
+    standard: &Standard<'_>,
+) -> Finding {
+    explain(standard.judge(evidence), evidence, neighbours, standard)
+}
+
+/// `verdict` is what the standard has made of this evidence.
+pub(crate) fn explain(
+    verdict: NodeVerdict,
+    evidence: &Evidence,
+    neighbours: &Neighbours,
+    standard: &Standard<'_>,
+) -> Finding {
+    let Evidence { node, request, .. } = evidence;
+    let now = standard.now;
+    let outage = node.outage(now);
+    let answered_by = evidence.other_owner();
+    // A certificate by an unknown name, on a node that is up, is merely its own odd certificate.
+    let answered_by = answered_by.filter(|it| outage.is_some() || neighbours.names.contains(*it));
+    let mix_up = answered_by.map(|other| {
+        let answered = format!("{} answered at its address", text::printable(other));
+        match &outage {
+            Some(outage) => (format!("{outage}, and {answered}"), Cure::NodeDown),
+            None => (answered, Cure::SharedAddress),
+        }
+    });
+    let held_up = request.as_ref().and_then(|request| request.hold_up(now));
+    let sharing = neighbours.sharing(evidence);
+    let mut warnings = Vec::from_iter(sharing.as_ref().map(|it| it.warning.clone()));
+    let down_neighbour = sharing.as_ref().and_then(|it| it.down_node.clone());
+
+    let is_doubtful = verdict.as_ref().is_err_and(|symptom| !symptom.is_certain);
+    let (condition, cure) = match (verdict, mix_up) {
+        (Ok(()), mix_up) => {
+            let (warning, cure) = mix_up.unzip();
+            warnings.extend(warning);
+            warnings.extend(evidence.served().and_then(|served| overdue(served, now)));
+            let message = match evidence.relayed {
+                Some(Relayed::Reached) => "the API server reaches it",
+                _ => "its certificate verifies",
+            };
+            (Condition::new(Reason::Ready, message), cure.unwrap_or(Cure::Usual(Reason::Ready)))
+        }
+        (Err(symptom), Some((what, cure))) if symptom.reason != Reason::Undetermined => {
+            (Condition::new(Reason::WrongNode, format!("{what}; {}", symptom.message)), cure)
+        }
+        (Err(symptom), mix_up) => {
+            warnings.extend(mix_up.map(|(what, _)| what));
+            let cause = root_cause(symptom, evidence, standard);
+            // The approver will not approve an address that two Nodes claim.
+            let is_blocked = sharing.is_some() && cause.reason == Reason::AwaitingApproval;
+            let cure = match &outage {
+                Some(_) if is_blocked => Cure::NodeDown,
+                None if is_blocked && down_neighbour.is_some() => Cure::NeighbourDown,
+                None if is_blocked => Cure::SharedAddress,
+                _ => cause.cure,
+            };
+            (Condition::new(cause.reason, cause.message), cure)
+        }
+    };
+    // The client certificate cannot be seen from here, and this is how its expiry looks.
+    let is_cut_off = evidence.served().is_some() && answered_by.is_none() && cure != Cure::NodeDown;
+    warnings.extend(outage.filter(|_| is_cut_off).map(|outage| {
+        format!(
+            "{outage}, though its kubelet answers; if its client certificate has expired, run \
+             `kubelet-certs bootstrap` on it"
+        )
+    }));
+    let held_up = held_up.filter(|held_up| held_up.reason != condition.reason);
+    warnings.extend(held_up.map(|it| format!("{}: {}", it.reason, it.message)));
+
+    Finding {
+        name: node.name.clone(),
+        addresses: node.addresses.clone(),
+        endpoint: evidence.endpoint.clone(),
+        condition,
+        cure,
+        warnings,
+        certificate: evidence.served().cloned(),
+        request: request.clone(),
+        is_doubtful,
+        answered_by: answered_by.map(text::printable),
+        down_node: match cure {
+            Cure::NodeDown => Some(node.name.clone()),
+            Cure::NeighbourDown => down_neighbour,
+            _ => None,
+        },
+        was_relayed: matches!(evidence.relayed, Some(Relayed::Reached | Relayed::Failed(_))),
+        was_reached_unverified: evidence.relayed == Some(Relayed::Reached)
+            && evidence.served().is_some_and(Certificate::is_kubelet_default),
+        is_control_plane: node.is_control_plane,
+    }
+}
+
+fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) -> Symptom {
+    let Evidence { node, request, settings, .. } = evidence;
+    let because = |reason, cure, cause: String| Symptom {
+        reason,
+        cure,
+        message: format!("{cause}, and {}", symptom.message),
+        ..symptom.clone()
+    };
+    if let Some(outage) = node.outage(standard.now)
+        && matches!(symptom.reason, Reason::Unreachable | Reason::NoCertificate)
+    {
+        return because(symptom.reason, Cure::NodeDown, outage);
+    }
+    if !node.has_ip() && symptom.reason != Reason::Undetermined {
+        let reason = Reason::WaitingForIP;
+        return because(reason, Cure::Usual(reason), "the Node has no IP".to_owned());
+    }
+    if let Reason::NoMatchingAddress | Reason::Unreachable | Reason::Undetermined = symptom.reason {
+        return symptom;
+    }
+
+    if symptom.cure == Cure::BadAuthority {
+        return symptom;
+    }
+    let prefix = Profile::SERVING.request_prefix;
+    let is_from_run = request.as_ref().is_some_and(|request| request.name.starts_with(prefix));
+    // No request of the kubelet's, however it ends, replaces a fixed file.
+    let is_default = symptom.cure == Cure::KubeletDefault;
+    let requests_own = settings.as_ref().is_some_and(|it| it.server_tls_bootstrap);
+    let fixed_file = settings.as_ref().and_then(|it| it.fixed_file());
+    if let Some(file) = fixed_file.filter(|_| !is_from_run && (!is_default || requests_own)) {
+        let is_other_ca = matches!(symptom.cure, Cure::OtherSigner | Cure::OtherAuthority);
+        let cure =
+            if is_other_ca && !requests_own { Cure::OtherAuthority } else { Cure::FixedFile };
+        return because(symptom.reason, cure, format!("the kubelet's tlsCertFile is {file}"));
+    }
+    let Some(request) = request else {
+        return symptom;
+    };
+
+    let is_self_made = is_default || matches!(symptom.cure, Cure::FixedFile | Cure::OtherAuthority);
+    if is_self_made && !is_from_run {
+        let cure = if is_default { Cure::LostSetting } else { Cure::FixedFile };
+        return because(
+            symptom.reason,
+            cure,
+            format!("the node submitted request {}", request.name),
+        );
+    }
+
+    if let Some(Condition { reason, message, .. }) = request.hold_up(standard.now) {
+        return Symptom { reason, message, cure: Cure::Usual(reason), ..symptom };
+    }
+    let host = evidence.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
+    match (&request.state, host) {
+        (RequestState::Issued(Some(issued)), Some(host))
+            if symptom.cure != Cure::SeeTheCertificate
+                && standard.fault(issued, host).is_none() =>
+        {
+            let reason = Reason::StaleCertificate;
+            let is_unused = is_self_made || fixed_file.is_some();
+            let cure = if is_unused { Cure::UnusedFile } else { Cure::Usual(reason) };
+            because(reason, cure, format!("request {} was issued", request.name))
+        }
+        _ => symptom,
+    }
+}
+
+/// Other Nodes are dialled at the same place.
+struct Sharing {
+    warning: String,
+    /// The other Node, if there is only one and it is down.
+    down_node: Option<String>,
+}
+
+impl Neighbours {
+    fn sharing(&self, evidence: &Evidence) -> Option<Sharing> {
+        let endpoint = evidence.endpoint.as_ref()?.to_string();
+        let names = self.by_endpoint.get(&endpoint).filter(|names| names.len() > 1)?;
+        let others = || names.iter().filter(|name| **name != evidence.node.name);
+        let only_other = others().next().filter(|_| names.len() == 2);
+        let down = only_other.and_then(|name| self.outages.get_key_value(name));
+        let outage = down.map(|(_, outage)| format!(", and {outage}")).unwrap_or_default();
+        Some(Sharing {
+            warning: format!("{endpoint} is also the address of {}{outage}", text::list(others())),
+            down_node: down.map(|(name, _)| name.clone()),
+        })
+    }
+}
+
+impl NewestRequest {
+    /// Why it has brought no certificate, if it has not.
+    pub(crate) fn hold_up(&self, now: SystemTime) -> Option<Condition> {
+        let age = text::span(clock::between(self.created.unwrap_or(now), now));
+        let (reason, what) = match &self.state {
+            RequestState::Pending { .. } => {
+                (Reason::AwaitingApproval, format!("has waited {age} for approval"))
+            }
+            RequestState::Approved => {
+                (Reason::AwaitingSignature, format!("is approved, and not signed after {age}"))
+            }
+            RequestState::Denied(words) => {
+                (Reason::Denied, format!("was denied: {}", text::quoted(words)))
+            }
+            RequestState::Failed(words) => {
+                (Reason::SigningFailed, format!("failed: {}", text::quoted(words)))
+            }
+            RequestState::Issued(_) => return None,
+        };
+        Some(Condition::new(reason, format!("request {} {what}", self.name)))
+    }
+}
+
+fn overdue(certificate: &Certificate, now: SystemTime) -> Option<String> {
+    let (_, latest) = renewal_window(certificate.not_before(), certificate.not_after());
+    (now > latest)
+        .then(|| format!("the certificate is overdue for renewal since {}", text::time(latest)))
+}
+
+impl Finding {
+    pub(crate) fn is_ready(&self) -> bool {
+        self.condition.reason == Reason::Ready
+    }
+
+    pub(super) fn is_undetermined(&self) -> bool {
+        self.condition.reason == Reason::Undetermined
+    }
+
+    /// Whether an API server that verifies kubelets accepts this one.
+    pub(crate) fn verifies(&self) -> Answer {
+        if self.is_ready() {
+            Answer::Yes
+        } else if self.is_doubtful {
+            Answer::Unknown
+        } else {
+            Answer::No
+        }
+    }
+
+    /// The newest request, unless it was issued.
+    pub(crate) fn open_request(&self) -> Option<&NewestRequest> {
+        self.request.as_ref().filter(|it| !matches!(it.state, RequestState::Issued(_)))
+    }
+}

@@ -1,0 +1,149 @@
+//! The verdict on a certificate in a node's own files, by the rules and with the cures of `check`.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use super::cure::Cure;
+use crate::certificate::{Assessment, Fault, Names, Profile, Requirements, Trust};
+use crate::cli::view::Distribution;
+use crate::node::NodeAddress;
+use crate::{Certificate, Error, Reason, Template, text};
+
+/// A serving certificate, and where it was found.
+pub(crate) struct Stored {
+    pub(crate) path: PathBuf,
+    pub(crate) certificate: Result<Certificate, Error>,
+    pub(crate) origin: Origin,
+    pub(crate) distribution: Distribution,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// The current file of a folder that `run` or a kubelet rotates.
+    Folder,
+    File,
+}
+
+/// What it is held to. Whatever is not known is not checked.
+pub(crate) struct StoredStandard {
+    pub(crate) node_name: Option<String>,
+    pub(crate) trust: Option<Trust>,
+    /// The user named the CA. Otherwise it is the cluster's, which need not be the kubelets'.
+    pub(crate) is_trust_given: bool,
+    pub(crate) addresses: Option<Vec<NodeAddress>>,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) reason: Reason,
+    pub(crate) message: String,
+    pub(crate) cure: String,
+    /// Some client may accept it.
+    pub(crate) is_valid: bool,
+    /// Set unless `run` or the kubelet renews it within the usual window.
+    pub(crate) why_not_renewed: Option<&'static str>,
+}
+
+impl Stored {
+    pub(crate) fn path_text(&self) -> String {
+        text::printable(&self.path.to_string_lossy())
+    }
+
+    pub(crate) fn judge(&self, standard: &StoredStandard, now: SystemTime) -> Verdict {
+        let certificate = match &self.certificate {
+            Ok(certificate) => certificate,
+            Err(error) => {
+                return Verdict {
+                    reason: Reason::NoCertificate,
+                    message: text::printable(&error.to_string()),
+                    cure: Reason::NoCertificate.cure().to_owned(),
+                    is_valid: false,
+                    why_not_renewed: None,
+                };
+            }
+        };
+        let faults = self.faults(certificate, standard, now);
+        let is_tolerable = |fault: &Fault| match fault {
+            Fault::NamesMissing(_) | Fault::Undetermined { .. } => true,
+            Fault::UntrustedIssuer { .. } => {
+                !standard.is_trust_given && certificate.subject() != certificate.issuer()
+            }
+            _ => false,
+        };
+        let (reason, message, cure) = match faults.first() {
+            Some(fault) => {
+                let cure = match Cure::for_fault(fault, certificate, now) {
+                    Cure::NotReplaced if self.origin == Origin::File => Cure::FixedFile,
+                    // The folder's own request shows whether anything has asked.
+                    Cure::NotReplaced => Cure::Usual(fault.reason()),
+                    cure => cure,
+                };
+                (fault.reason(), format!("the certificate {fault}"), cure)
+            }
+            None => {
+                let is_chain_checked = standard.trust.is_some();
+                let unchecked = if is_chain_checked { "" } else { " (its issuer was not checked)" };
+                let message = format!("the certificate is valid{unchecked}");
+                (Reason::Ready, message, Cure::Usual(Reason::Ready))
+            }
+        };
+        Verdict {
+            reason,
+            message,
+            cure: cure.text(self.distribution),
+            is_valid: faults.iter().all(is_tolerable),
+            why_not_renewed: self.why_not_renewed(certificate, faults.first()),
+        }
+    }
+
+    fn faults(
+        &self,
+        certificate: &Certificate,
+        standard: &StoredStandard,
+        now: SystemTime,
+    ) -> Vec<Fault> {
+        let template = Template::new(standard.addresses.as_deref().unwrap_or_default());
+        let required = Requirements {
+            profile: Profile::SERVING,
+            // Only `run` minds the subject, and only in its own folder.
+            node_name: standard.node_name.as_deref().filter(|_| self.origin == Origin::Folder),
+            names: Names::Listed(template.names()),
+            trust: standard.trust.as_ref().map(|trust| trust as _),
+        };
+        let mut faults =
+            Assessment::new(certificate, &required, now).faults(now).collect::<Vec<_>>();
+        // A wildcard in a file of the user's covers a name as well as the name itself does.
+        let is_covered = |name: &crate::Name| match name {
+            crate::Name::Dns(name) => certificate.covers(name),
+            crate::Name::Ip(_) => false,
+        };
+        faults.retain(|fault| match fault {
+            // With no cluster in sight, that is what a standalone folder should hold.
+            Fault::Standalone => standard.trust.is_some(),
+            Fault::NamesMissing(names) => !names.iter().all(is_covered),
+            _ => true,
+        });
+        let is_self_signed = certificate.subject() == certificate.issuer();
+        if standard.trust.is_none() && is_self_signed && !certificate.is_placeholder() {
+            let issuer = certificate.issuer().to_owned();
+            faults.insert(0, Fault::UntrustedIssuer { issuer, cause: "it is self-signed".into() });
+        }
+        faults
+    }
+
+    fn why_not_renewed(
+        &self,
+        certificate: &Certificate,
+        fault: Option<&Fault>,
+    ) -> Option<&'static str> {
+        match (self.distribution, fault) {
+            (_, Some(Fault::Placeholder | Fault::WrongSubject { .. })) => {
+                Some("it is not renewed, but replaced once `run` has a certificate for this node")
+            }
+            (Distribution::K3s | Distribution::Rke2, _) => {
+                Some("nothing renews it but a restart of the distribution's service")
+            }
+            _ if self.origin == Origin::Folder && Cure::is_requested(certificate) => None,
+            _ => Some("nothing renews it: neither the kubelet nor `run` rotates this file"),
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Whether verification is on, and what would turn it off again.
+
+use std::time::{Duration, SystemTime};
+
+use super::answer::Answer;
+use super::cure::Cure;
+use super::finding::Finding;
+use crate::cli::view::{
+    CONTROL_PLANE_LABEL, Distribution, Facts, NewestRequest, RequestState, Unread,
+};
+use crate::{clock, text};
+
+#[derive(Debug)]
+pub(crate) struct Verification {
+    /// Whether every API server verifies kubelets.
+    pub(crate) enabled: Answer,
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// One thing that keeps verification from being on, or from staying on.
+#[derive(Debug)]
+pub(crate) struct Gap {
+    pub(crate) id: &'static str,
+    /// False if it could not be seen whether there is a gap.
+    pub(crate) is_certain: bool,
+    pub(crate) message: String,
+    pub(crate) cure: String,
+}
+
+impl Verification {
+    /// The id of every kind of gap.
+    pub(crate) const IDS: [&str; 5] =
+        [API_SERVER_FLAG, KUBELET_CONFIG, KUBEADM_CONFIG, APPROVER, INSECURE_WORKLOAD];
+
+    /// `findings` may be empty, and the facts then speak alone. Unless `every_node_verifies`, a
+    /// cure that turns verification on says to wait for that.
+    pub(crate) fn new<'a>(
+        facts: &Facts,
+        findings: impl IntoIterator<Item = &'a Finding>,
+        every_node_verifies: bool,
+        now: SystemTime,
+    ) -> Self {
+        let findings = findings.into_iter().collect();
+        let review = Review { facts, findings, every_node_verifies, now };
+        let api_server = review.api_server_gap();
+        let enabled = match &api_server {
+            None => Answer::Yes,
+            Some(gap) if gap.is_certain => Answer::No,
+            Some(_) => Answer::Unknown,
+        };
+        let gaps = [
+            api_server,
+            review.kubelet_config_gap(),
+            review.kubeadm_config_gap(),
+            review.approver_gap(),
+        ];
+        Self { enabled, gaps: gaps.into_iter().flatten().chain(review.workload_gaps()).collect() }
+    }
+
+    /// The cures assume the cluster's CA, which would cut off nodes that were checked with another.
+    pub(crate) fn mind_authority(&mut self, source: &str) {
+        let names_a_ca = |gap: &&mut Gap| !matches!(gap.id, KUBELET_CONFIG | APPROVER);
+        for gap in self.gaps.iter_mut().filter(names_a_ca).filter(|gap| gap.is_certain) {
+            gap.cure = format!(
+                "The nodes were checked with {source}. Unless that is the cluster's CA, this client \
+                 has to be given a copy of it, in place of any ca.crt. {}",
+                gap.cure
+            );
+        }
+    }
+
+    pub(crate) fn is_on_and_stays_on(&self) -> bool {
+        self.gaps.is_empty()
+    }
+}
+
+struct Review<'a> {
+    facts: &'a Facts,
+    findings: Vec<&'a Finding>,
+    every_node_verifies: bool,
+    now: SystemTime,
+}
+
+impl Review<'_> {
+    fn api_server_gap(&self) -> Option<Gap> {
+        const ID: &str = API_SERVER_FLAG;
+        let setting = self.facts.distribution.api_server_setting();
+        let cure = format!("{setting}{}", self.caution());
+        let servers = self.facts.visible_api_servers();
+        let lacking = servers.iter().filter(|server| !server.verifies());
+        let lacking = lacking.map(|server| &server.name).collect::<Vec<_>>();
+        if !lacking.is_empty() {
+            let names = text::list(lacking);
+            let message = format!("--kubelet-certificate-authority is missing from {names}");
+            return Some(Gap::certain(ID, message, cure));
+        }
+        if servers.is_empty()
+            && let Some(node) = self.findings.iter().find(|it| it.was_reached_unverified)
+        {
+            let name = &node.name;
+            let message = format!("the API server accepts the self-signed default of {name}");
+            return Some(Gap::certain(ID, message, cure));
+        }
+        if let Some(pod) = self.facts.unvouched_api_servers.first() {
+            let message = format!(
+                "pod {pod} looks like an API server, but its Node lacks the control-plane label"
+            );
+            let cure = format!(
+                "If it is one, run `kubectl label node NAME {CONTROL_PLANE_LABEL}=`. If it is \
+                 not, find out why that node shows it."
+            );
+            return Some(Gap::unknown(ID, message, cure));
+        }
+        if servers.is_empty() {
+            return Some(match &self.facts.api_servers {
+                Err(unread) => Gap::unread(ID, "the API servers' flags", unread),
+                Ok(_) => Gap::unknown(ID, "no API server shows its flags".to_owned(), cure),
+            });
+        }
+        if let Some(server) = servers.iter().find(|server| server.is_pending) {
+            let message = format!("pod {} has the flag, but is not running yet", server.name);
+            let cure = "Check again in a minute. If it stays Pending, see that node's kubelet.";
+            return Some(Gap::unknown(ID, message, cure.to_owned()));
+        }
+        let control_plane = self.findings.iter().filter(|it| it.is_control_plane).count();
+        // OpenShift shows one set of flags for all of them.
+        let is_one_each = self.facts.distribution != Distribution::OpenShift;
+        (is_one_each && servers.len() < control_plane).then(|| {
+            let seen = servers.len();
+            let message =
+                format!("only {seen} of {control_plane} control-plane nodes show an API server");
+            Gap::unknown(ID, message, "Start the others, or delete their Nodes.".to_owned())
+        })
+    }
+
+    fn kubelet_config_gap(&self) -> Option<Gap> {
+        const ID: &str = KUBELET_CONFIG;
+        match self.on_kubeadm(&self.facts.kubelet_config)? {
+            Err(unread) => Some(Gap::unread(ID, "kubeadm's kubelet-config", unread)),
+            Ok(settings) if settings.has_source() => None,
+            Ok(_) => Some(Gap::certain(
+                ID,
+                "the ConfigMap kubelet-config has neither serverTLSBootstrap nor tlsCertFile, so \
+                 the next join or upgrade gives a node a self-signed certificate, unless it is \
+                 given a patch"
+                    .to_owned(),
+                "Add `serverTLSBootstrap: true` with `kubectl -n kube-system edit configmap \
+                 kubelet-config`."
+                    .to_owned(),
+            )),
+        }
+    }
+
+    fn kubeadm_config_gap(&self) -> Option<Gap> {
+        const ID: &str = KUBEADM_CONFIG;
+        let config = match self.on_kubeadm(&self.facts.kubeadm_config)? {
+            Err(unread) => return Some(Gap::unread(ID, "kubeadm's kubeadm-config", unread)),
+            Ok(config) if config.kubelet_authority().is_some() => return None,
+            Ok(config) => config,
+        };
+        let servers = self.facts.visible_api_servers();
+        let in_use = servers.iter().find_map(|server| server.kubelet_authority.clone());
+        let entry = config.entry_for(&in_use.unwrap_or_else(|| config.cluster_authority()));
+        Some(Gap::certain(
+            ID,
+            "the ConfigMap kubeadm-config lacks kubelet-certificate-authority, so the next upgrade \
+             leaves verification off"
+                .to_owned(),
+            format!(
+                "Add `{entry}` under apiServer.extraArgs with `kubectl -n kube-system edit \
+                 configmap kubeadm-config`.{}",
+                self.caution()
+            ),
+        ))
+    }
+
+    /// `None` if kubeadm does not manage this cluster.
+    fn on_kubeadm<'a, T>(
+        &self,
+        read: &'a Result<Option<T>, Unread>,
+    ) -> Option<Result<&'a T, &'a Unread>> {
+        let read = read.as_ref().map(Option::as_ref).transpose()?;
+        match self.facts.distribution {
+            Distribution::Kubeadm => Some(read),
+            // What could not be read may be what would have shown that it does.
+            Distribution::Other if read.is_err() => Some(read),
+            _ => None,
+        }
+    }
+
+    fn approver_gap(&self) -> Option<Gap> {
+        const ID: &str = APPROVER;
+        let install = || {
+            "Install an approver, such as the kubelet-certs chart, or the release's manifest with \
+             `kubectl apply -f approver.yaml`."
+                .to_owned()
+        };
+        let requests = || self.findings.iter().filter_map(|it| it.request.as_ref());
+        let approvers = self.facts.workloads.as_ref().map(|it| it.approvers.as_slice());
+        let known = approvers.unwrap_or_default().first().map(|it| &it.workload);
+        let is_running = approvers.unwrap_or_default().iter().any(|it| it.is_ready);
+        if let Some(known) = known.filter(|_| !is_running) {
+            let cure = format!("See why with `{}`.", known.kubectl("describe"));
+            return Some(Gap::certain(
+                ID,
+                format!("the approver, {known}, has no ready pod"),
+                cure,
+            ));
+        }
+        if let Some(request) = requests().find(|it| self.is_neglected(it)) {
+            let name = &request.name;
+            let message = format!("nothing has approved request {name}, though it is in order");
+            let look = known.map(|it| format!("See why with `{}`.", it.kubectl("describe")));
+            return Some(Gap::certain(ID, message, look.unwrap_or_else(install)));
+        }
+        let has_own_pki = |finding: &&Finding| {
+            let certificate = finding.certificate.as_ref();
+            finding.is_ready() && certificate.is_some_and(|it| !Cure::is_requested(it))
+        };
+        let needs_none = self.facts.distribution.provides_certificates()
+            || (!self.findings.is_empty() && self.findings.iter().all(has_own_pki));
+        if is_running || needs_none {
+            return None;
+        }
+        Some(match approvers {
+            Err(unread) => Gap::unread(ID, "the workloads, which may hold an approver,", unread),
+            Ok(_) => {
+                let message = "no approver that check knows runs in the cluster";
+                Gap::unknown(ID, message.to_owned(), install())
+            }
+        })
+    }
+
+    fn is_neglected(&self, request: &NewestRequest) -> bool {
+        let age = clock::between(request.created.unwrap_or(self.now), self.now);
+        matches!(request.state, RequestState::Pending { objection: None }) && age > LONGEST_APPROVAL
+    }
+
+    fn workload_gaps(&self) -> Vec<Gap> {
+        const ID: &str = INSECURE_WORKLOAD;
+        let workloads = match &self.facts.workloads {
+            Ok(workloads) => workloads,
+            Err(unread) => return vec![Gap::unread(ID, "the workloads", unread)],
+        };
+        let gaps = workloads.insecure.iter().map(|insecure| {
+            let message = format!("{} passes --kubelet-insecure-tls", insecure.workload);
+            let cure = format!("Take it out with `{}`.{}", insecure.command(), self.caution());
+            Gap::certain(ID, message, cure)
+        });
+        gaps.collect()
+    }
+
+    /// Verifying a node that fails cuts it off.
+    fn caution(&self) -> &'static str {
+        if self.every_node_verifies { "" } else { " Wait until every node is Ready." }
+    }
+}
+
+impl Gap {
+    fn certain(id: &'static str, message: String, cure: String) -> Self {
+        Self { id, is_certain: true, message, cure }
+    }
+
+    fn unknown(id: &'static str, message: String, cure: String) -> Self {
+        Self { id, is_certain: false, message, cure }
+    }
+
+    fn unread(id: &'static str, what: &str, unread: &Unread) -> Self {
+        let cure = if unread.is_forbidden {
+            "Grant that right; deploy/check-job.yaml lists all that check uses."
+        } else {
+            "Fix that, and run check again."
+        };
+        Self::unknown(id, format!("{what} could not be read: {unread}"), cure.to_owned())
+    }
+}
+
+const LONGEST_APPROVAL: Duration = Duration::from_mins(2);
+const API_SERVER_FLAG: &str = "ApiServerFlag";
+const KUBELET_CONFIG: &str = "KubeletConfig";
+const KUBEADM_CONFIG: &str = "KubeadmConfig";
+const APPROVER: &str = "Approver";
+const INSECURE_WORKLOAD: &str = "InsecureWorkload";

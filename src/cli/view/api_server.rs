@@ -1,0 +1,102 @@
+//! An API server, and how it dials kubelets, by its flags.
+
+use super::command_line::CommandLine;
+use super::node_object::NodeObject;
+use super::pod::ControlPlanePod;
+use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
+use crate::text;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ApiServer {
+    /// Its pod's name, or else what shows its flags.
+    pub(crate) name: String,
+    /// The Node that it runs on.
+    pub(crate) node: Option<String>,
+    pub(crate) flags: CommandLine,
+    pub(crate) address_types: Vec<AddressType>,
+    /// The file that `--kubelet-certificate-authority` names, safe to print.
+    pub(crate) kubelet_authority: Option<String>,
+    /// The file that `--client-ca-file` names, safe to print.
+    pub(crate) client_authority: Option<String>,
+    /// Its host and port. Only kubeadm records them.
+    pub(crate) endpoint: Option<(String, u16)>,
+    pub(crate) is_static: bool,
+    /// It has a pod that is Ready.
+    pub(crate) is_ready: bool,
+    /// It is a static pod that its kubelet has not reported as running, so the server that does run
+    /// may have other flags.
+    pub(crate) is_pending: bool,
+}
+
+impl ApiServer {
+    pub(crate) fn new(name: &str, flags: CommandLine) -> Self {
+        Self {
+            name: text::printable(name),
+            address_types: address_types(&flags, AddressType::DEFAULT_PREFERENCE),
+            kubelet_authority: flags.value("kubelet-certificate-authority").map(text::printable),
+            client_authority: flags.value("client-ca-file").map(text::printable),
+            flags,
+            ..Self::default()
+        }
+    }
+
+    /// k3s runs its API server in its own process, and records its arguments on its Node.
+    pub(crate) fn of_k3s(node: &NodeObject) -> Option<Self> {
+        let arguments = node.metadata.annotations.k3s_arguments.as_ref()?;
+        let k3s = CommandLine::from_iter(serde_json::from_str::<Vec<String>>(arguments).ok()?);
+        let own = format!("--kubelet-certificate-authority={RANCHER_AUTHORITY}");
+        let passed_on = k3s.values("kube-apiserver-arg");
+        let passed_on = passed_on.map(|flag| format!("--{}", flag.trim_start_matches('-')));
+        let flags = [own].into_iter().chain(passed_on).collect();
+
+        let mut external = k3s.words().iter().skip_while(|it| *it != "--flannel-external-ip");
+        let usual = if external.next().is_some() && external.next().is_none_or(|it| it != "false") {
+            [ExternalIP, InternalIP, Hostname]
+        } else {
+            [InternalIP, ExternalIP, Hostname]
+        };
+        let name = &node.metadata.name;
+        Some(Self {
+            node: Some(name.clone()),
+            address_types: address_types(&flags, &usual),
+            ..Self::new(&format!("k3s on {name}"), flags)
+        })
+    }
+
+    pub(crate) fn verifies(&self) -> bool {
+        self.kubelet_authority.is_some()
+    }
+
+    /// The file that it verifies kubelets with, unless that holds the cluster's own CA.
+    pub(crate) fn separate_authority(&self) -> Option<&str> {
+        let file = self.kubelet_authority.as_deref()?;
+        let base_name = file.rsplit('/').next();
+        // k3s and RKE2 have one CA for servers, which is the cluster's, and another for clients.
+        let is_clusters = base_name == Some(RANCHER_AUTHORITY)
+            || match &self.client_authority {
+                Some(client_authority) => client_authority == file,
+                None => base_name == Some("ca.crt"),
+            };
+        (!is_clusters).then_some(file)
+    }
+}
+
+impl From<ControlPlanePod> for ApiServer {
+    fn from(pod: ControlPlanePod) -> Self {
+        let ControlPlanePod { name, node, flags, endpoint, is_static, is_ready, is_pending } = pod;
+        let is_pending = is_static && is_pending;
+        Self { node, endpoint, is_static, is_ready, is_pending, ..Self::new(&name, flags) }
+    }
+}
+
+/// This flag adds up when it is repeated, and the API server minds the case of its values.
+fn address_types(flags: &CommandLine, default: &[AddressType]) -> Vec<AddressType> {
+    let lists = flags.values("kubelet-preferred-address-types").collect::<Vec<_>>();
+    if lists.is_empty() {
+        return default.to_vec();
+    }
+    let known = |name| AddressType::DEFAULT_PREFERENCE.iter().find(|kind| kind.as_str() == name);
+    lists.iter().flat_map(|list| list.split(',')).filter_map(known).copied().collect()
+}
+
+const RANCHER_AUTHORITY: &str = "server-ca.crt";

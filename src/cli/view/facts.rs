@@ -1,0 +1,84 @@
+//! What a cluster shows of its own settings, and what of them could not be read.
+
+use std::fmt;
+
+use super::api_server::ApiServer;
+use super::distribution::Distribution;
+use super::kubeadm::ClusterConfiguration;
+use super::kubelet::KubeletSettings;
+use super::workloads::Workloads;
+use crate::cluster::ApiError;
+
+/// The settings that decide whether kubelets are verified.
+#[derive(Clone, Debug)]
+pub(crate) struct Facts {
+    pub(crate) distribution: Distribution,
+    /// A read that failed, and might have shown another distribution.
+    pub(crate) distribution_unread: Option<Unread>,
+    /// The API server's minor version.
+    pub(crate) minor_version: Option<u32>,
+    /// Empty where they do not show their flags, as in a managed cluster.
+    pub(crate) api_servers: Result<Vec<ApiServer>, Unread>,
+    /// Static pods that look like API servers, on Nodes that lack the control-plane label.
+    pub(crate) unvouched_api_servers: Vec<String>,
+    /// kubeadm's `kubelet-config` ConfigMap.
+    pub(crate) kubelet_config: Result<Option<KubeletSettings>, Unread>,
+    /// kubeadm's `kubeadm-config` ConfigMap.
+    pub(crate) kubeadm_config: Result<Option<ClusterConfiguration>, Unread>,
+    pub(crate) workloads: Result<Workloads, Unread>,
+}
+
+/// Why something could not be read.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Unread {
+    pub(crate) is_forbidden: bool,
+    pub(crate) message: String,
+}
+
+impl Facts {
+    /// The API servers whose flags were seen.
+    pub(crate) fn visible_api_servers(&self) -> &[ApiServer] {
+        self.api_servers.as_deref().unwrap_or_default()
+    }
+
+    /// Whether they all verify, and in the same way, so that any one speaks for the others.
+    pub(crate) fn api_servers_verify_alike(&self) -> bool {
+        let is_alike = |[one, other]: &[ApiServer; 2]| {
+            one.address_types == other.address_types
+                && one.kubelet_authority == other.kubelet_authority
+        };
+        self.api_servers_verify() && self.visible_api_servers().array_windows().all(is_alike)
+    }
+
+    /// Whether API servers were seen, and each has `--kubelet-certificate-authority`.
+    pub(crate) fn api_servers_verify(&self) -> bool {
+        let servers = self.visible_api_servers();
+        !servers.is_empty() && servers.iter().all(ApiServer::verifies)
+    }
+}
+
+impl Unread {
+    /// The same, with a message that says what was being read.
+    pub(crate) fn about(&self, what: &str) -> Self {
+        Self {
+            is_forbidden: self.is_forbidden,
+            message: format!("{what} could not be read: {self}"),
+        }
+    }
+
+    pub(crate) fn malformed(what: &str) -> Self {
+        Self { is_forbidden: false, message: format!("{what} is malformed") }
+    }
+}
+
+impl From<ApiError> for Unread {
+    fn from(error: ApiError) -> Self {
+        Self { is_forbidden: error.code() == Some(403), message: error.to_string() }
+    }
+}
+
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,63 @@
+//! The ConfigMaps from which kubeadm writes a node's files at each join and upgrade.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+/// The part of kubeadm's `ClusterConfiguration` that holds the API server's flags.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ClusterConfiguration {
+    api_version: String,
+    certificates_dir: Option<String>,
+    api_server: Option<Component>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Component {
+    extra_args: Option<Arguments>,
+}
+
+/// A map until v1beta3, and a list since.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged)]
+enum Arguments {
+    List(Vec<Argument>),
+    Map(HashMap<String, serde_json::Value>),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Argument {
+    name: String,
+    #[serde(default)]
+    value: serde_json::Value,
+}
+
+impl ClusterConfiguration {
+    /// The file that it gives the API server as `--kubelet-certificate-authority`.
+    pub(crate) fn kubelet_authority(&self) -> Option<&str> {
+        let value = match self.api_server.as_ref()?.extra_args.as_ref()? {
+            Arguments::List(list) => &list.iter().rfind(|argument| argument.name == FLAG)?.value,
+            Arguments::Map(map) => map.get(FLAG)?,
+        };
+        value.as_str().filter(|file| !file.is_empty())
+    }
+
+    /// The file of the cluster's CA on a control-plane node.
+    pub(crate) fn cluster_authority(&self) -> String {
+        let folder = self.certificates_dir.as_deref().unwrap_or("/etc/kubernetes/pki");
+        crate::text::printable(&format!("{}/ca.crt", folder.trim_end_matches('/')))
+    }
+
+    /// The entry of `apiServer.extraArgs` that names `file`, in this version's form.
+    pub(crate) fn entry_for(&self, file: &str) -> String {
+        if self.api_version.ends_with("/v1beta3") {
+            format!("{FLAG}: {file}")
+        } else {
+            format!("- {{name: {FLAG}, value: {file}}}")
+        }
+    }
+}
+
+const FLAG: &str = "kubelet-certificate-authority";

@@ -1,0 +1,110 @@
+//! A pod of the control plane, and the parts of a pod that a workload's template has too.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::command_line::CommandLine;
+use crate::cli::flags::host_and_port;
+
+/// An API server's or a controller manager's pod.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "PodObject")]
+pub(crate) struct ControlPlanePod {
+    pub(crate) name: String,
+    pub(crate) node: Option<String>,
+    pub(crate) flags: CommandLine,
+    /// The host and port that kubeadm has recorded for an API server.
+    pub(crate) endpoint: Option<(String, u16)>,
+    /// It is the mirror of a static pod. Any node can show such a pod.
+    pub(crate) is_static: bool,
+    pub(crate) is_ready: bool,
+    pub(crate) is_pending: bool,
+}
+
+impl From<PodObject> for ControlPlanePod {
+    fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
+        // A sidecar's flags are not the component's.
+        let is_component = |it: &Container| {
+            matches!(it.name.as_str(), "kube-apiserver" | "kube-controller-manager")
+        };
+        let is_named = spec.containers.iter().any(is_component);
+        let containers = spec.containers.iter().filter(|it| !is_named || is_component(it));
+        let Annotations { kubeadm_endpoint, mirror } = metadata.annotations;
+        Self {
+            name: metadata.name,
+            flags: CommandLine::of_container(containers.flat_map(Container::arguments)),
+            node: spec.node_name,
+            endpoint: kubeadm_endpoint.and_then(|it| host_and_port(&it).ok()),
+            is_static: mirror.is_some(),
+            is_ready: status
+                .conditions
+                .iter()
+                .any(|it| it.r#type == "Ready" && it.status == "True"),
+            is_pending: status.phase == "Pending",
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    node_name: Option<String>,
+    pub(super) containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Container {
+    name: String,
+    pub(super) image: String,
+    pub(super) command: Vec<String>,
+    pub(super) args: Vec<String>,
+}
+
+impl Container {
+    /// The words of its command line, those inside a shell's `-c` too.
+    pub(super) fn words(&self) -> impl Iterator<Item = &str> {
+        self.arguments().flat_map(|word| word.split_whitespace())
+    }
+
+    fn arguments(&self) -> impl Iterator<Item = &String> {
+        self.command.iter().chain(&self.args)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodObject {
+    metadata: Metadata,
+    spec: PodSpec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint")]
+    kubeadm_endpoint: Option<String>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}

@@ -1,0 +1,49 @@
+//! A node's newest serving request.
+
+use std::time::SystemTime;
+
+use crate::{Certificate, Name};
+
+/// A node's newest serving request.
+#[derive(Clone, Debug)]
+pub(crate) struct NewestRequest {
+    pub(crate) name: String,
+    pub(crate) names: Vec<Name>,
+    pub(crate) created: Option<SystemTime>,
+    pub(crate) state: RequestState,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum RequestState {
+    /// With why our approver would not approve it, if it would not.
+    Pending {
+        objection: Option<String>,
+    },
+    Approved,
+    Denied(String),
+    Failed(String),
+    /// `None` if the answer is not a certificate.
+    Issued(Option<Certificate>),
+}
+
+impl NewestRequest {
+    /// For a request that awaits approval: the command to paste, or why none is offered.
+    pub(crate) fn advice(&self) -> Option<Result<String, String>> {
+        let RequestState::Pending { objection } = &self.state else {
+            return None;
+        };
+        Some(match objection {
+            None if self.has_plain_name() => {
+                Ok(format!("kubectl certificate approve {}", self.name))
+            }
+            None => Err("its name is not safe to paste into a shell".to_owned()),
+            Some(objection) => Err(objection.clone()),
+        })
+    }
+
+    /// A requester chooses the name, and Kubernetes lets it hold nearly anything.
+    pub(crate) fn has_plain_name(&self) -> bool {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        !self.name.starts_with('-') && self.name.chars().all(is_plain)
+    }
+}

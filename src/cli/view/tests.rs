@@ -1,0 +1,133 @@
+//! What is made of the objects and the words that a cluster shows.
+
+use std::time::SystemTime;
+
+use serde_json::json;
+
+use super::api_server::ApiServer;
+use super::command_line::CommandLine;
+use super::distribution::Distribution;
+use super::node::Node;
+use super::node_object::NodeObject;
+use super::relayed::{RelayFailure, is_from_kubelet};
+use crate::Reason;
+use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
+use crate::node::NodeAddress;
+
+#[test]
+fn the_api_servers_errors_are_understood() {
+    let addresses = [NodeAddress::new(InternalIP, "192.0.2.10")];
+    for (message, expected, names_address) in [
+        ("x509: certificate is valid for node-a, not 192.0.2.10", Reason::NameNotCovered, true),
+        ("x509: certificate is valid for a, not 192.0.2.100", Reason::NameNotCovered, false),
+        ("x509: cannot validate certificate for 192.0.2.10 because", Reason::NameNotCovered, true),
+        ("tls: x509: certificate signed by unknown authority", Reason::UntrustedIssuer, false),
+        ("x509: certificate has expired or is not yet valid", Reason::Expired, false),
+        ("x509: unhandled critical extension", Reason::BadCertificate, false),
+        ("no preferred addresses found; known addresses: []", Reason::NoMatchingAddress, false),
+        ("remote error: tls: unknown certificate authority", Reason::Unreachable, false),
+        ("remote error: tls: internal error", Reason::NoCertificate, false),
+        ("dial tcp 192.0.2.10:10250: connect: connection refused", Reason::Unreachable, false),
+    ] {
+        let failure = RelayFailure::parse(message);
+        assert_eq!(failure.reason, expected, "{message}");
+        assert_eq!(failure.dialled(&addresses).is_some(), names_address, "{message}");
+    }
+}
+
+#[test]
+fn only_a_kubelets_own_refusal_shows_that_it_was_reached() {
+    for (body, expected) in [
+        ("Unauthorized", true),
+        ("Forbidden (user=kube-apiserver, verb=get, resource=nodes, subresource=proxy)", true),
+        ("[+]ping ok\n[-]syncloop failed: reason withheld", true),
+        ("Forbidden", false),
+        ("<html>403 Forbidden</html>", false),
+        ("", false),
+    ] {
+        assert_eq!(is_from_kubelet(body), expected, "{body}");
+    }
+}
+
+#[test]
+fn the_api_servers_flags_are_read_in_each_spelling() {
+    let pod = |line: &str| ApiServer::new("a", line.split(' ').collect());
+    let k3s = |line: &str| {
+        let arguments = json!(line.split(' ').collect::<Vec<_>>()).to_string();
+        let node = json!({ "metadata": { "annotations": { "k3s.io/node-args": arguments } } });
+        ApiServer::of_k3s(&serde_json::from_value(node).unwrap()).unwrap()
+    };
+    let default = AddressType::DEFAULT_PREFERENCE;
+    let usual = &[InternalIP, ExternalIP, Hostname][..];
+    for (server, order, verifies) in [
+        (pod("kube-apiserver"), default, false),
+        (pod("--kubelet-certificate-authority ca.crt"), default, true),
+        (
+            pod("--kubelet-certificate-authority=a --kubelet-certificate-authority=''"),
+            default,
+            false,
+        ),
+        (pod("--kubelet-preferred-address-types 'InternalIP,ExternalIP,Hostname'"), usual, false),
+        (pod("--kubelet-preferred-address-types=internalip,Hostname"), &[Hostname], false),
+        (k3s("server"), usual, true),
+        (k3s("server --flannel-external-ip true"), &[ExternalIP, InternalIP, Hostname], true),
+        (k3s("--kube-apiserver-arg kubelet-preferred-address-types=Hostname"), &[Hostname], true),
+        (k3s("server --kube-apiserver-arg --kubelet-certificate-authority="), usual, false),
+    ] {
+        assert_eq!((&server.address_types[..], server.verifies()), (order, verifies), "{server:?}");
+    }
+}
+
+#[test]
+fn each_distribution_is_recognised() {
+    use Distribution::*;
+    for (version, label, os_image, expected) in [
+        ("v1.31.4+k3s1", "a", "", K3s),
+        ("v1.31.4+rke2r1", "a", "", Rke2),
+        ("v1.31.4-eks-2d5f260", "a", "", Eks),
+        ("v1.31.4-gke.1256000", "a", "", Gke),
+        ("v1.31.4", "kubernetes.azure.com/cluster", "", Aks),
+        ("v1.31.4", "node.openshift.io/os_id", "", OpenShift),
+        ("v1.31.4", "microk8s.io/cluster", "", MicroK8s),
+        ("v1.31.4", "a", "Talos (v1.9.1)", Talos),
+        ("v1.31.4", "a", "Debian", Other),
+        ("v1.31.4", "cluster.x-k8s.io/machine", "", ClusterApi),
+    ] {
+        let node = json!({
+            "metadata": { "labels": { label: "true" }, "annotations": { label: "a" } },
+            "status": { "nodeInfo": { "osImage": os_image }, "addresses": null },
+        });
+        let node = serde_json::from_value(node).unwrap();
+        assert_eq!(Distribution::recognise(version, &node), expected, "{version} {label}");
+    }
+}
+
+#[test]
+fn little_is_kept_of_a_huge_status_and_the_endpoint_stays_the_same() {
+    let mut addresses = vec![json!({ "type": "InternalDNS", "address": "é".repeat(500) }); 5000];
+    addresses.push(json!({ "type": "InternalIP", "address": "192.0.2.1" }));
+    let mut conditions = vec![json!({ "type": "Other", "status": "True" }); 5000];
+    conditions.push(json!({ "type": "Ready", "status": "Unknown", "lastTransitionTime": null }));
+    let object = json!({ "status": { "addresses": addresses, "conditions": conditions } });
+    let node = Node::from(serde_json::from_value::<NodeObject>(object).unwrap());
+    assert!(node.addresses.iter().map(|entry| entry.address.len()).sum::<usize>() < 100_000);
+    assert_eq!(node.endpoint(&[InternalIP]).unwrap().host, "192.0.2.1");
+    assert!(node.is_down(SystemTime::now()));
+}
+
+#[test]
+fn a_flag_has_one_value_in_a_pod_a_script_and_a_process() {
+    let pod = |words: &[&str]| {
+        CommandLine::of_container(&words.iter().map(ToString::to_string).collect::<Vec<_>>())
+    };
+    for (name, flags, expected) in [
+        ("joined", pod(&["a", "--file=/b c"]), Some("/b c")),
+        ("apart", pod(&["a", "--file", "/b"]), Some("/b")),
+        ("emptied", pod(&["a", "--file=/b", "--file", "", "--v=2"]), None),
+        ("a longer name", pod(&["a", "--file-mode=1"]), None),
+        ("in a script", pod(&["sh", "-c", "exec a\n  --file='/b' --v=2"]), Some("/b")),
+        ("a process", CommandLine::of_process(b"a\0--file\0/b c\0"), Some("/b c")),
+    ] {
+        assert_eq!(flags.value("file"), expected, "{name}");
+    }
+}
