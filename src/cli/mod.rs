@@ -5,6 +5,7 @@ mod approver;
 mod bootstrap;
 mod commands;
 mod diagnosis;
+mod edit;
 mod flags;
 mod host;
 mod http;
@@ -13,6 +14,7 @@ mod monitor;
 mod output;
 mod policy;
 mod survey;
+mod task;
 mod view;
 
 mod rollout;

@@ -11,7 +11,6 @@ mod config_maps;
 mod console;
 mod describe;
 mod driver;
-mod edit;
 mod image;
 mod lock;
 mod observe;
@@ -29,7 +28,7 @@ pub(super) use approver::Settings as ApproverSettings;
 pub(super) use image::own as own_image;
 pub(super) use steps::{Direction, Goal};
 
-use super::output;
+use super::{edit, output};
 use super::policy::Policy;
 use super::survey::Survey;
 use crate::cluster::Api;

@@ -1,10 +1,11 @@
-//! The settings that a rollout changes, and how each is read from and written to its file.
+//! The settings that a plan changes, and how each is read from and written to its file.
 
 mod document;
 mod outline;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -12,12 +13,13 @@ use document::Document;
 use document::Key::{self, Index, Name};
 
 /// The API server's flag, without its dashes.
-pub(super) const CA_FLAG: &str = "kubelet-certificate-authority";
+pub(crate) const CA_FLAG: &str = "kubelet-certificate-authority";
 const BOOTSTRAP: &[Key<'_>] = &[Name("serverTLSBootstrap")];
 const EXTRA_ARGS: &[Key<'_>] = &[Name("apiServer"), Name("extraArgs")];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setting {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Setting {
     /// `serverTLSBootstrap`, in a KubeletConfiguration.
     ServerTlsBootstrap,
     /// `--kubelet-certificate-authority`, in the API server's static pod.
@@ -27,18 +29,18 @@ pub(super) enum Setting {
 }
 
 /// Whether a value that [`Setting::read`] gave turns its setting on.
-pub(super) fn is_on(value: &Value) -> bool {
+pub(crate) fn is_on(value: &Value) -> bool {
     value == true || value.as_str().is_some_and(|path| !path.is_empty())
 }
 
 /// The value at a top-level key of a YAML or JSON text, or null.
-pub(super) fn field(text: &str, name: &str) -> Result<Value, Error> {
+pub(crate) fn field(text: &str, name: &str) -> Result<Value, Error> {
     Ok(Document::parse(text)?.get(&[Name(name)]).cloned().unwrap_or_default())
 }
 
 impl Setting {
     /// The setting's value, or null if it is absent.
-    pub(super) fn read(self, text: &str) -> Result<Value, Error> {
+    pub(crate) fn read(self, text: &str) -> Result<Value, Error> {
         let document = Document::parse(text)?;
         let place = self.place(&document)?;
         let Some(entry) = document.get(&place.entry) else { return Ok(Value::Null) };
@@ -50,7 +52,7 @@ impl Setting {
     }
 
     /// The text with the setting at `value`, or without it if that is null.
-    pub(super) fn write(self, text: &str, value: &Value) -> Result<String, Error> {
+    pub(crate) fn write(self, text: &str, value: &Value) -> Result<String, Error> {
         if self.read(text)? == *value {
             return Ok(text.to_owned());
         }
