@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use super::{Certificate, ChainError, Name, Profile, VerifyChain, uncovered};
+use super::{Certificate, ChainError, Name, Objection, Profile, VerifyChain, uncovered};
 use crate::{Reason, text};
 
 /// What a certificate is held to. Whatever is not known is not checked.
@@ -52,11 +52,11 @@ pub(crate) enum Fault {
     },
     /// Go refuses it, or one of its intermediates, whatever CA it trusts.
     Malformed {
-        cause: String,
+        cause: Objection,
     },
     UntrustedIssuer {
         issuer: String,
-        cause: String,
+        cause: Objection,
     },
     NamesMissing(Vec<Name>),
     HostNotCovered {
@@ -144,9 +144,6 @@ impl Assessment {
 }
 
 impl Fault {
-    /// The words for the one fault that Go refuses only since 1.23.
-    pub(crate) const NEGATIVE_SERIAL: &str = "a negative serial number";
-
     pub(crate) fn reason(&self) -> Reason {
         match self {
             // Neither is served as this node's certificate, so it has none.

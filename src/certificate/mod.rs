@@ -38,4 +38,4 @@ pub(crate) use records::{
 pub use request::SigningRequest;
 pub(crate) use request::{KeyedRequest, request_params};
 pub use template::Template;
-pub(crate) use trust::{ChainError, Trust, VerifyChain};
+pub(crate) use trust::{ChainError, Objection, Trust, VerifyChain};

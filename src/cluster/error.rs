@@ -57,6 +57,14 @@ impl ApiError {
         )
     }
 
+    /// A node can file a request so close to etcd's limit that no verdict fits into it. The API
+    /// server passes that on as an internal error, so only etcd's words show it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_too_large_to_store(&self) -> bool {
+        let Self::Refused { message, .. } = self else { return false };
+        ["request is too large", "larger than max"].iter().any(|it| message.contains(it))
+    }
+
     /// Whether a watch cannot go on from its version, which is routine and calls for a new list.
     pub(crate) fn is_expired_watch(&self) -> bool {
         self.code() == Some(410)

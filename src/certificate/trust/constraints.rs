@@ -3,7 +3,7 @@
 use x509_parser::asn1_rs::{Any, Class};
 use x509_parser::prelude::GeneralName;
 
-use super::ChainError;
+use super::error::{ChainError, Objection};
 use crate::certificate::der;
 use crate::certificate::is_well_formed;
 use crate::text;
@@ -71,7 +71,8 @@ impl<'a> NameConstraints<'a> {
             return Ok(());
         }
         let name = text::list(crate::Name::from_x509(name));
-        ChainError::untrusted(format!("a CA's name constraints forbid {name}"))
+        let words = format!("a CA's name constraints forbid {name}");
+        ChainError::untrusted(Objection { is_about_a_ca: true, ..words.into() })
     }
 
     fn add(&mut self, list: Option<u32>, base: &Any<'a>) -> Result<(), ChainError> {

@@ -6,6 +6,7 @@
 //! parsing is x509-parser's and each signature is checked by the crypto provider.
 
 mod constraints;
+mod error;
 mod path;
 mod signature;
 mod syntax;
@@ -17,6 +18,8 @@ use std::time::SystemTime;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::CertificateDer;
 
+use error::all;
+pub(crate) use error::{ChainError, Objection};
 pub(super) use syntax::check_served;
 
 use super::issued::parse_x509;
@@ -33,36 +36,6 @@ pub(crate) trait VerifyChain {
         profile: &Profile,
         now: SystemTime,
     ) -> Result<(), ChainError>;
-}
-
-/// Why a chain was not verified, in a few words.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum ChainError {
-    Untrusted(String),
-    /// It takes something that this build lacks, or Go's versions differ about it.
-    Undetermined(String),
-}
-
-impl ChainError {
-    fn untrusted<T>(cause: impl Into<String>) -> Result<T, Self> {
-        Err(Self::Untrusted(cause.into()))
-    }
-
-    fn undetermined<T>(cause: impl Into<String>) -> Result<T, Self> {
-        Err(Self::Undetermined(cause.into()))
-    }
-}
-
-/// Passes if every check does. A refusal that is certain comes before a doubt.
-fn all(checks: impl IntoIterator<Item = Result<(), ChainError>>) -> Result<(), ChainError> {
-    let mut outcome = Ok(());
-    for check in checks {
-        if matches!(check, Err(ChainError::Untrusted(_))) {
-            return check;
-        }
-        outcome = outcome.and(check);
-    }
-    outcome
 }
 
 /// A bundle of trusted CAs.

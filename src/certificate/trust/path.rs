@@ -9,7 +9,8 @@ use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Version};
 use x509_parser::time::ASN1Time;
 
 use super::constraints::NameConstraints;
-use super::{ChainError, all, signature, syntax};
+use super::error::{ChainError, Objection, all};
+use super::{signature, syntax};
 use crate::certificate::Profile;
 use crate::certificate::profile::Purposes;
 use crate::{clock, text};
@@ -72,7 +73,7 @@ impl<'a> Search<'a> {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Err(failure.unwrap_or_else(|| ChainError::Untrusted("unknown authority".to_owned())))
+        Err(failure.unwrap_or_else(|| ChainError::Untrusted("unknown authority".into())))
     }
 
     fn try_issuer(
@@ -100,7 +101,8 @@ impl<'a> Search<'a> {
             let about = |check: Result<(), ChainError>| match check {
                 Err(ChainError::Untrusted(cause)) => {
                     let name = text::quoted(&authority.subject().to_string());
-                    ChainError::untrusted(format!("the CA {name}: {cause}"))
+                    let words = format!("the CA {name}: {cause}");
+                    ChainError::untrusted(Objection { words, is_about_a_ca: true, ..cause })
                 }
                 other => other,
             };

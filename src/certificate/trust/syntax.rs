@@ -10,9 +10,8 @@ use x509_parser::prelude::{
 };
 
 use super::constraints::NameConstraints;
+use super::error::{ChainError, Objection, all};
 use super::signature::{LARGEST_RSA, rsa_bits};
-use super::{ChainError, all};
-use crate::certificate::Fault;
 use crate::certificate::der;
 use crate::certificate::issued::parse_x509;
 
@@ -36,10 +35,14 @@ pub(in crate::certificate) fn check_served(
 pub(super) fn check(certificate: &X509Certificate<'_>) -> Result<(), ChainError> {
     let names = [certificate.subject(), certificate.issuer()];
     let mut attributes = names.into_iter().flat_map(|name| name.iter_attributes());
+    let has_known_version = certificate.version().0 <= X509Version::V3.0;
+    if has_known_version && matches!(certificate.raw_serial(), [0x80..=0xff, ..]) {
+        let words = "a negative serial number";
+        return ChainError::untrusted(Objection { is_negative_serial: true, ..words.into() });
+    }
     let refusals = [
-        (certificate.version().0 > X509Version::V3.0, "an unknown version"),
+        (!has_known_version, "an unknown version"),
         (matches!(certificate.raw_serial(), [] | [0, ..0x80, ..]), "a malformed serial number"),
-        (matches!(certificate.raw_serial(), [0x80..=0xff, ..]), Fault::NEGATIVE_SERIAL),
         (certificate.signature != certificate.signature_algorithm, "two signature algorithms"),
         (!attributes.all(|it| is_text(it.attr_value())), "a malformed subject or issuer"),
         (!has_readable_key(certificate), "a kind of key that Go cannot read"),

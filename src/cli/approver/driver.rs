@@ -178,15 +178,10 @@ impl Approver {
 }
 
 fn classify(error: ApiError) -> WriteError {
-    // A node can file a request so close to etcd's limit that no verdict fits into it. The API
-    // server passes that on as an internal error.
-    let message = error.to_string();
-    let is_too_large =
-        ["request is too large", "larger than max"].iter().any(|it| message.contains(it));
     if matches!(error.code(), Some(404 | 409)) {
         WriteError::Conflict
-    } else if error.is_about_the_request() || is_too_large {
-        WriteError::Refused(message)
+    } else if error.is_about_the_request() || error.is_too_large_to_store() {
+        WriteError::Refused(error.to_string())
     } else {
         WriteError::Failed { retry_after: error.retry_after(), cause: describe(error) }
     }

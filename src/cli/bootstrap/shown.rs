@@ -3,22 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use serde_json::json;
-
 use super::plan::fault;
 use crate::certificate::Profile;
-use crate::cli::output;
+use crate::cli::diagnosis::{Cure, Verdict};
 use crate::cluster::Source;
 use crate::store::{FolderReader, names};
-use crate::{Certificate, Reason, text};
+use crate::{Certificate, Reason};
 
 pub(crate) struct ClientCertificate {
     /// The folder's link, or the kubeconfig if that gives another certificate.
-    file: PathBuf,
-    certificate: Certificate,
-    reason: Reason,
-    message: String,
-    cure: &'static str,
+    pub(crate) file: PathBuf,
+    pub(crate) certificate: Certificate,
+    pub(crate) verdict: Verdict,
 }
 
 impl ClientCertificate {
@@ -44,38 +40,11 @@ impl ClientCertificate {
         let (file, certificate) =
             linked.into_iter().chain(named).min_by_key(|it| it.1.not_after())?;
 
-        let (reason, message, cure) = match fault(&certificate, node_name, now) {
-            None => (Reason::Ready, "it is in date".to_owned(), Reason::Ready.cure()),
-            Some(fault) if now < certificate.not_before() => {
-                (fault.reason(), format!("it {fault}"), "Check this node's clock.")
-            }
-            Some(fault) => (fault.reason(), format!("it {fault}"), CURE),
+        let cure = if now < certificate.not_before() { Cure::NodeClock } else { Cure::Bootstrap };
+        let verdict = match fault(&certificate, node_name, now) {
+            None => Verdict::certain(Reason::Ready, "it is in date"),
+            Some(fault) => Verdict::of_fault(&fault, &certificate, "it", now).with_cure(cure),
         };
-        Some(Self { file, certificate, reason, message, cure })
-    }
-
-    pub(crate) fn fields(&self, now: SystemTime) -> [(&'static str, String); 3] {
-        let Self { reason, message, cure, .. } = self;
-        let cure = if *reason == Reason::Ready { String::new() } else { format!(". {cure}") };
-        [
-            ("Client certificate", format!("{reason}: {message}{cure}")),
-            ("Client file", self.file_text()),
-            ("Client expires", text::moment(self.certificate.not_after(), now)),
-        ]
-    }
-
-    pub(crate) fn to_json(&self) -> serde_json::Value {
-        let mut fields = output::certificate_json(&self.certificate);
-        fields["file"] = json!(self.file_text());
-        fields["reason"] = json!(self.reason);
-        fields["message"] = json!(self.message);
-        fields["cure"] = json!(self.cure);
-        fields
-    }
-
-    fn file_text(&self) -> String {
-        text::printable(&self.file.to_string_lossy())
+        Some(Self { file, certificate, verdict })
     }
 }
-
-const CURE: &str = "Run `kubelet-certs bootstrap` on this node, which says if it needs a token.";

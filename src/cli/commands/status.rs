@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::certificate::{PendingRequest, Profile, Refusal, Trust};
 use crate::cli::bootstrap::ClientCertificate;
-use crate::cli::diagnosis::{Stored, StoredStandard, Verdict};
+use crate::cli::diagnosis::{Stored, StoredCriteria, StoredFinding, Verdict};
 use crate::cli::host::NodeFiles;
 use crate::cli::survey::read_addresses;
 use crate::cli::{flags, output};
@@ -18,7 +18,7 @@ use crate::condition::Condition;
 use crate::node::{self, NodeAddress};
 use crate::rotation::{planned_renewal, renewal_window};
 use crate::store::FolderReader;
-use crate::{Certificate, Error, Reason, crypto, text};
+use crate::{Certificate, Error, crypto, text};
 
 /// Show this node's serving and client certificates, and change nothing
 ///
@@ -61,7 +61,7 @@ Examples:
 
 struct Contents {
     stored: Stored,
-    verdict: Verdict,
+    finding: StoredFinding,
     client: Option<ClientCertificate>,
     pending: Option<PendingRequest>,
     refusal: Option<Refusal>,
@@ -80,11 +80,11 @@ impl Show {
             Some(file) => Stored::in_file(file)?,
             None => files.serving_certificate()?,
         };
-        let mut standard = self.standard(&files, &stored)?;
+        let mut criteria = self.criteria(&files, &stored)?;
         if let Some(kubeconfig) = self.kubeconfig.clone() {
             // The certificate is worth showing even when the Node cannot be read.
-            match addresses(kubeconfig, standard.node_name.as_deref(), &stored).await {
-                Ok(addresses) => standard.addresses = Some(addresses),
+            match addresses(kubeconfig, criteria.node_name.as_deref(), &stored).await {
+                Ok(addresses) => criteria.addresses = Some(addresses),
                 Err(error) => tracing::warn!("cannot read the Node: {error}"),
             }
         }
@@ -94,18 +94,18 @@ impl Show {
         let client = || ClientCertificate::find(reader, kubeconfig.as_deref(), name, now);
         let contents = Contents {
             client: is_from_folder.then(client).flatten(),
-            verdict: stored.judge(&standard, now),
+            finding: stored.judge(&criteria, now),
             stored,
             pending: reader.pending().ok().filter(|_| is_from_folder),
             refusal: reader.refusal().filter(|_| is_from_folder),
-            addresses: standard.addresses,
+            addresses: criteria.addresses,
             now,
         };
         match self.output {
             Some(Format::Json) => output::print_json(&contents.to_json())?,
             None => output::print(&contents.to_text())?,
         }
-        Ok(if contents.verdict.is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if contents.finding.is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn node_kubeconfig(&self, files: &NodeFiles<'_>) -> Option<PathBuf> {
@@ -113,7 +113,7 @@ impl Show {
     }
 
     /// The name and the CA that `run` would hold the certificate to, read with no network.
-    fn standard(&self, files: &NodeFiles<'_>, stored: &Stored) -> Result<StoredStandard, Error> {
+    fn criteria(&self, files: &NodeFiles<'_>, stored: &Stored) -> Result<StoredCriteria, Error> {
         let provider = files.reader.provider;
         let kubeconfig = self.node_kubeconfig(files);
         let reading = kubeconfig.and_then(|path| Source::file(path).read(provider).ok());
@@ -133,7 +133,7 @@ impl Show {
             }),
         };
         let is_trust_given = self.kubelet_certificate_authority.is_some();
-        Ok(StoredStandard { node_name, trust, is_trust_given, addresses: None })
+        Ok(StoredCriteria { node_name, trust, is_trust_given, addresses: None })
     }
 }
 
@@ -155,7 +155,7 @@ impl Contents {
 
     /// The earliest renewal, the one that `run` picks, and the latest.
     fn renewal(&self) -> Option<[SystemTime; 3]> {
-        let stored = self.certificate().filter(|_| self.verdict.why_not_renewed.is_none())?;
+        let stored = self.certificate().filter(|_| self.finding.why_not_renewed.is_none())?;
         let (from, to) = renewal_window(stored.not_before(), stored.not_after());
         Some([from, planned_renewal(stored), to])
     }
@@ -168,12 +168,8 @@ impl Contents {
 
     fn to_text(&self) -> String {
         let when = |time| text::moment(time, self.now);
-        let Verdict { reason, message, cure, why_not_renewed, .. } = &self.verdict;
-        let mut status = format!("{reason}: {}", message.trim_end_matches('.'));
-        if *reason != Reason::Ready {
-            status += &format!(". {cure}");
-        }
-        let mut fields = vec![("Status", status)];
+        let StoredFinding { verdict, why_not_renewed, .. } = &self.finding;
+        let mut fields = vec![("Status", self.sentence(verdict))];
         if let Some(stored) = self.certificate() {
             let names = stored.names().iter().map(ToString::to_string).collect::<Vec<_>>();
             fields.extend([
@@ -200,22 +196,47 @@ impl Contents {
             let mark = if is_covered { "covered" } else { "not covered" };
             ("Node address", format!("{} {} ({mark})", entry.kind, text::printable(&entry.address)))
         }));
-        fields.extend(self.client.iter().flat_map(|client| client.fields(self.now)));
+        if let Some(ClientCertificate { file, certificate, verdict }) = &self.client {
+            fields.extend([
+                ("Client certificate", self.sentence(verdict)),
+                ("Client file", text::printable(&file.to_string_lossy())),
+                ("Client expires", when(certificate.not_after())),
+            ]);
+        }
         output::fields(fields)
+    }
+
+    fn sentence(&self, verdict: &Verdict) -> String {
+        let cause = format!("{}: {}", verdict.reason, verdict.message.trim_end_matches('.'));
+        if verdict.is_ready() { cause } else { format!("{cause}. {}", self.cure(verdict)) }
+    }
+
+    fn cure(&self, verdict: &Verdict) -> String {
+        verdict.cure.text(self.stored.distribution)
     }
 
     fn to_json(&self) -> serde_json::Value {
         let coverage = self.coverage().map(|(entry, covered)| {
             json!({ "type": entry.kind, "address": entry.address, "covered": covered })
         });
+        let client =
+            self.client.as_ref().map(|ClientCertificate { file, certificate, verdict }| {
+                let mut fields = output::certificate_json(certificate);
+                fields["file"] = json!(text::printable(&file.to_string_lossy()));
+                fields["reason"] = json!(verdict.reason);
+                fields["message"] = json!(verdict.message);
+                fields["cure"] = json!(self.cure(verdict));
+                fields
+            });
+        let verdict = &self.finding.verdict;
         json!({
-            "reason": self.verdict.reason,
-            "message": self.verdict.message,
-            "cure": self.verdict.cure,
+            "reason": verdict.reason,
+            "message": verdict.message,
+            "cure": self.cure(verdict),
             "file": self.stored.path_text(),
             "certificate": self.certificate().map(output::certificate_json),
-            "clientCertificate": self.client.as_ref().map(ClientCertificate::to_json),
-            "whyNotRenewed": self.verdict.why_not_renewed,
+            "clientCertificate": client,
+            "whyNotRenewed": self.finding.why_not_renewed,
             "renewal": self.renewal().map(|times| {
                 let [earliest, planned, latest] = times.map(text::time);
                 json!({ "earliest": earliest, "planned": planned, "latest": latest })

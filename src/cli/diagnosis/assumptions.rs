@@ -1,7 +1,7 @@
 //! The address order and the CA that nodes are held to, and how sure each of them is.
 
 use crate::certificate::Trust;
-use crate::cli::view::{ApiServer, Facts, Unread};
+use crate::cli::view::{ApiServer, Distribution, Facts, Unread};
 use crate::node::AddressType;
 
 /// What the flags and the cluster say about how the API server dials kubelets.
@@ -30,7 +30,7 @@ impl Assumptions {
 }
 
 /// The API server's order of address types.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Order {
     pub(crate) types: Vec<AddressType>,
     /// Where it comes from, in words.
@@ -45,8 +45,7 @@ impl Order {
         let known = |types: &[AddressType], source: &str| Self {
             types: types.to_vec(),
             source: source.to_owned(),
-            is_guess: false,
-            others: Vec::new(),
+            ..Self::default()
         };
         if !given.is_empty() {
             return known(given, "from --kubelet-preferred-address-types");
@@ -54,9 +53,11 @@ impl Order {
         if let [first, rest @ ..] = facts.visible_api_servers() {
             let others = rest.iter().map(|server| server.address_types.clone());
             let others = others.filter(|types| *types != first.address_types).collect::<Vec<_>>();
-            let source = match facts.distribution.name() {
+            let source = match (facts.distribution, facts.distribution.name()) {
                 _ if !others.is_empty() => "the first API server's; the others differ".to_owned(),
-                Some(name @ ("k3s" | "OpenShift")) => format!("as {name} shows"),
+                (Distribution::K3s | Distribution::OpenShift, Some(name)) => {
+                    format!("as {name} shows")
+                }
                 _ => "as the API server's pods show".to_owned(),
             };
             return Self { others, ..known(&first.address_types, &source) };
@@ -95,15 +96,21 @@ pub(crate) enum Certainty {
 }
 
 impl Authority {
-    /// `published` is the CA that the cluster shows, under the name `published_as`.
+    /// One that the user has named.
+    pub(crate) fn given(trust: Trust, source: String) -> Self {
+        Self { trust: Some(trust), source, certainty: Certainty::Known, is_given: true }
+    }
+
+    /// `published` is the CA that the cluster shows in `bundle`.
     pub(crate) fn choose(
         kubeconfigs: Option<Trust>,
         published: Result<Option<Trust>, Unread>,
-        published_as: &str,
+        bundle: Bundle,
         facts: &Facts,
     ) -> Self {
         let servers = facts.visible_api_servers();
-        let is_for_kubelets = published_as == OPENSHIFT_CA && matches!(published, Ok(Some(_)));
+        let is_for_kubelets =
+            bundle == Bundle::OpenShiftKubelets && matches!(published, Ok(Some(_)));
         let certainty = match (&published, servers.iter().find_map(ApiServer::separate_authority)) {
             _ if is_for_kubelets => Certainty::Known,
             _ if kubeconfigs.is_none() && !matches!(published, Ok(Some(_))) => {
@@ -123,7 +130,7 @@ impl Authority {
         };
         let (trust, source) = match published {
             Ok(Some(trust)) if kubeconfigs.as_ref() != Some(&trust) => {
-                (Some(trust), format!("the CA in {published_as}"))
+                (Some(trust), format!("the CA in {}", bundle.name()))
             }
             _ => (kubeconfigs, "the kubeconfig's CA".to_owned()),
         };
@@ -131,6 +138,20 @@ impl Authority {
     }
 }
 
-pub(crate) const CLUSTER_CA: &str = "kube-root-ca.crt";
-pub(crate) const CLIENT_CA: &str = "extension-apiserver-authentication";
-pub(crate) const OPENSHIFT_CA: &str = "kubelet-serving-ca";
+/// A ConfigMap in which a cluster publishes a CA.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Bundle {
+    Cluster,
+    Clients,
+    OpenShiftKubelets,
+}
+
+impl Bundle {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Cluster => "kube-root-ca.crt",
+            Self::Clients => "extension-apiserver-authentication",
+            Self::OpenShiftKubelets => "kubelet-serving-ca",
+        }
+    }
+}

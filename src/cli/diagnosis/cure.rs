@@ -36,11 +36,15 @@ pub(crate) enum Cure {
     NameTheOrder,
     NameTheAuthority,
     SeeTheCertificate,
+    /// The client certificate is not valid yet.
+    NodeClock,
+    /// The client certificate is of no use.
+    Bootstrap,
 }
 
 impl Cure {
     /// What the certificate alone shows of the cause.
-    pub(crate) fn for_fault(
+    pub(super) fn for_fault(
         fault: &Fault,
         certificate: &Certificate,
         now: std::time::SystemTime,
@@ -52,7 +56,7 @@ impl Cure {
             Fault::Placeholder | Fault::Standalone => Self::RunHasNone,
             Fault::Undetermined { .. } => Self::Usual(Reason::Undetermined),
             _ if certificate.subject() == certificate.issuer() => Self::FixedFile,
-            Fault::UntrustedIssuer { cause, .. } if is_about_a_ca(cause) => Self::BadAuthority,
+            Fault::UntrustedIssuer { cause, .. } if cause.is_about_a_ca => Self::BadAuthority,
             Fault::UntrustedIssuer { .. } if is_requested => Self::OtherSigner,
             Fault::UntrustedIssuer { .. } => Self::OtherAuthority,
             Fault::OutsideValidity { not_before, .. } if now < *not_before => Self::Clock,
@@ -60,6 +64,11 @@ impl Cure {
             _ if fault.reason() == Reason::BadCertificate => Self::Usual(Reason::BadCertificate),
             _ => Self::NotReplaced,
         }
+    }
+
+    /// Whether the certificate would be good under another CA than the one that was assumed.
+    pub(super) fn is_about_other_ca(self) -> bool {
+        matches!(self, Self::OtherSigner | Self::OtherAuthority)
     }
 
     /// Whether it has the subject that a node requests, and so may be renewed.
@@ -142,11 +151,11 @@ impl Cure {
             Self::SeeTheCertificate => "The API server does not show the certificate, so the root \
                 cause is not known. Run check where the nodes can be reached, or as its Job."
                 .to_owned(),
+            Self::NodeClock => "Check this node's clock.".to_owned(),
+            Self::Bootstrap => {
+                "Run `kubelet-certs bootstrap` on this node, which says if it needs a token."
+                    .to_owned()
+            }
         }
     }
-}
-
-/// Whether a chain reached a trusted CA, and then failed for what one of its CAs says.
-fn is_about_a_ca(cause: &str) -> bool {
-    cause.starts_with("the CA ") || cause.starts_with("a CA's ")
 }

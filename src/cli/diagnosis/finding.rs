@@ -1,12 +1,12 @@
-//! From one node's symptom to its root cause, with its request, its settings and its neighbours.
+//! From the verdict on one node to its root cause, with its request, its settings and its neighbours.
 
 use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
-use super::answer::Answer;
+use super::criteria::Criteria;
 use super::cure::Cure;
 use super::evidence::Evidence;
-use super::symptom::{NodeVerdict, Standard, Symptom};
+use super::verdict::Verdict;
 use crate::certificate::Profile;
 use crate::cli::view::{NewestRequest, Relayed, RequestState};
 use crate::condition::Condition;
@@ -20,13 +20,11 @@ pub(crate) struct Finding {
     pub(crate) name: String,
     pub(crate) addresses: Vec<NodeAddress>,
     pub(crate) endpoint: Option<Endpoint>,
-    pub(crate) condition: Condition,
-    pub(crate) cure: Cure,
+    /// With the root cause. Its message is safe to print.
+    pub(crate) verdict: Verdict,
     pub(crate) warnings: Vec<String>,
     pub(crate) certificate: Option<Certificate>,
     pub(crate) request: Option<NewestRequest>,
-    /// It is not `Ready`, and yet the API server may verify it.
-    pub(crate) is_doubtful: bool,
     /// The other node whose certificate answered at its address.
     pub(crate) answered_by: Option<String>,
     /// The Node that is down, where deleting it may be the cure.
@@ -51,20 +49,20 @@ pub(crate) struct Neighbours {
 pub(crate) fn diagnose(
     evidence: &Evidence,
     neighbours: &Neighbours,
-    standard: &Standard<'_>,
+    criteria: &Criteria<'_>,
 ) -> Finding {
-    explain(standard.judge(evidence), evidence, neighbours, standard)
+    explain(criteria.judge(evidence), evidence, neighbours, criteria)
 }
 
-/// `verdict` is what the standard has made of this evidence.
+/// `verdict` is what the criteria have made of this evidence.
 pub(crate) fn explain(
-    verdict: NodeVerdict,
+    verdict: Verdict,
     evidence: &Evidence,
     neighbours: &Neighbours,
-    standard: &Standard<'_>,
+    criteria: &Criteria<'_>,
 ) -> Finding {
     let Evidence { node, request, .. } = evidence;
-    let now = standard.now;
+    let now = criteria.now;
     let outage = node.outage(now);
     let answered_by = evidence.other_owner();
     // A certificate by an unknown name, on a node that is up, is merely its own odd certificate.
@@ -81,35 +79,31 @@ pub(crate) fn explain(
     let mut warnings = Vec::from_iter(sharing.as_ref().map(|it| it.warning.clone()));
     let down_neighbour = sharing.as_ref().and_then(|it| it.down_node.clone());
 
-    let is_doubtful = verdict.as_ref().is_err_and(|symptom| !symptom.is_certain);
-    let (condition, cure) = match (verdict, mix_up) {
-        (Ok(()), mix_up) => {
+    let verdict = match mix_up {
+        _ if verdict.is_ready() => {
             let (warning, cure) = mix_up.unzip();
             warnings.extend(warning);
             warnings.extend(evidence.served().and_then(|served| overdue(served, now)));
-            let message = match evidence.relayed {
-                Some(Relayed::Reached) => "the API server reaches it",
-                _ => "its certificate verifies",
-            };
-            (Condition::new(Reason::Ready, message), cure.unwrap_or(Cure::Usual(Reason::Ready)))
+            Verdict { cure: cure.unwrap_or(verdict.cure), ..verdict }
         }
-        (Err(symptom), Some((what, cure))) if symptom.reason != Reason::Undetermined => {
-            (Condition::new(Reason::WrongNode, format!("{what}; {}", symptom.message)), cure)
+        Some((what, cure)) if verdict.reason != Reason::Undetermined => {
+            let message = format!("{what}; {}", verdict.message);
+            Verdict { reason: Reason::WrongNode, message, cure, ..verdict }
         }
-        (Err(symptom), mix_up) => {
+        _ => {
             warnings.extend(mix_up.map(|(what, _)| what));
-            let cause = root_cause(symptom, evidence, standard);
+            let cause = root_cause(verdict, evidence, criteria);
             // The approver will not approve an address that two Nodes claim.
             let is_blocked = sharing.is_some() && cause.reason == Reason::AwaitingApproval;
-            let cure = match &outage {
-                Some(_) if is_blocked => Cure::NodeDown,
-                None if is_blocked && down_neighbour.is_some() => Cure::NeighbourDown,
-                None if is_blocked => Cure::SharedAddress,
-                _ => cause.cure,
-            };
-            (Condition::new(cause.reason, cause.message), cure)
+            match &outage {
+                _ if !is_blocked => cause,
+                Some(_) => cause.with_cure(Cure::NodeDown),
+                None if down_neighbour.is_some() => cause.with_cure(Cure::NeighbourDown),
+                None => cause.with_cure(Cure::SharedAddress),
+            }
         }
     };
+    let cure = verdict.cure;
     // The client certificate cannot be seen from here, and this is how its expiry looks.
     let is_cut_off = evidence.served().is_some() && answered_by.is_none() && cure != Cure::NodeDown;
     warnings.extend(outage.filter(|_| is_cut_off).map(|outage| {
@@ -118,19 +112,17 @@ pub(crate) fn explain(
              `kubelet-certs bootstrap` on it"
         )
     }));
-    let held_up = held_up.filter(|held_up| held_up.reason != condition.reason);
+    let held_up = held_up.filter(|held_up| held_up.reason != verdict.reason);
     warnings.extend(held_up.map(|it| format!("{}: {}", it.reason, it.message)));
 
     Finding {
         name: node.name.clone(),
         addresses: node.addresses.clone(),
         endpoint: evidence.endpoint.clone(),
-        condition,
-        cure,
+        verdict: Verdict { message: text::printable(&verdict.message), ..verdict },
         warnings,
         certificate: evidence.served().cloned(),
         request: request.clone(),
-        is_doubtful,
         answered_by: answered_by.map(text::printable),
         down_node: match cure {
             Cure::NodeDown => Some(node.name.clone()),
@@ -144,71 +136,66 @@ pub(crate) fn explain(
     }
 }
 
-fn root_cause(symptom: Symptom, evidence: &Evidence, standard: &Standard<'_>) -> Symptom {
+fn root_cause(seen: Verdict, evidence: &Evidence, criteria: &Criteria<'_>) -> Verdict {
     let Evidence { node, request, settings, .. } = evidence;
-    let because = |reason, cure, cause: String| Symptom {
+    let because = |reason, cure, cause: String| Verdict {
         reason,
         cure,
-        message: format!("{cause}, and {}", symptom.message),
-        ..symptom.clone()
+        message: format!("{cause}, and {}", seen.message),
+        ..seen.clone()
     };
-    if let Some(outage) = node.outage(standard.now)
-        && matches!(symptom.reason, Reason::Unreachable | Reason::NoCertificate)
+    if let Some(outage) = node.outage(criteria.now)
+        && matches!(seen.reason, Reason::Unreachable | Reason::NoCertificate)
     {
-        return because(symptom.reason, Cure::NodeDown, outage);
+        return because(seen.reason, Cure::NodeDown, outage);
     }
-    if !node.has_ip() && symptom.reason != Reason::Undetermined {
+    if !node.has_ip() && seen.reason != Reason::Undetermined {
         let reason = Reason::WaitingForIP;
         return because(reason, Cure::Usual(reason), "the Node has no IP".to_owned());
     }
-    if let Reason::NoMatchingAddress | Reason::Unreachable | Reason::Undetermined = symptom.reason {
-        return symptom;
+    if let Reason::NoMatchingAddress | Reason::Unreachable | Reason::Undetermined = seen.reason {
+        return seen;
     }
 
-    if symptom.cure == Cure::BadAuthority {
-        return symptom;
+    if seen.cure == Cure::BadAuthority {
+        return seen;
     }
     let prefix = Profile::SERVING.request_prefix;
     let is_from_run = request.as_ref().is_some_and(|request| request.name.starts_with(prefix));
     // No request of the kubelet's, however it ends, replaces a fixed file.
-    let is_default = symptom.cure == Cure::KubeletDefault;
+    let is_default = seen.cure == Cure::KubeletDefault;
     let requests_own = settings.as_ref().is_some_and(|it| it.server_tls_bootstrap);
     let fixed_file = settings.as_ref().and_then(|it| it.fixed_file());
     if let Some(file) = fixed_file.filter(|_| !is_from_run && (!is_default || requests_own)) {
-        let is_other_ca = matches!(symptom.cure, Cure::OtherSigner | Cure::OtherAuthority);
+        let is_other_ca = seen.cure.is_about_other_ca();
         let cure =
             if is_other_ca && !requests_own { Cure::OtherAuthority } else { Cure::FixedFile };
-        return because(symptom.reason, cure, format!("the kubelet's tlsCertFile is {file}"));
+        return because(seen.reason, cure, format!("the kubelet's tlsCertFile is {file}"));
     }
     let Some(request) = request else {
-        return symptom;
+        return seen;
     };
 
-    let is_self_made = is_default || matches!(symptom.cure, Cure::FixedFile | Cure::OtherAuthority);
+    let is_self_made = is_default || matches!(seen.cure, Cure::FixedFile | Cure::OtherAuthority);
     if is_self_made && !is_from_run {
         let cure = if is_default { Cure::LostSetting } else { Cure::FixedFile };
-        return because(
-            symptom.reason,
-            cure,
-            format!("the node submitted request {}", request.name),
-        );
+        return because(seen.reason, cure, format!("the node submitted request {}", request.name));
     }
 
-    if let Some(Condition { reason, message, .. }) = request.hold_up(standard.now) {
-        return Symptom { reason, message, cure: Cure::Usual(reason), ..symptom };
+    if let Some(Condition { reason, message, .. }) = request.hold_up(criteria.now) {
+        return Verdict { reason, message, cure: Cure::Usual(reason), ..seen };
     }
     let host = evidence.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
     match (&request.state, host) {
         (RequestState::Issued(Some(issued)), Some(host))
-            if symptom.cure != Cure::SeeTheCertificate
-                && standard.fault(issued, host).is_none() =>
+            if seen.cure != Cure::SeeTheCertificate && criteria.fault(issued, host).is_none() =>
         {
             let reason = Reason::StaleCertificate;
             let is_unused = is_self_made || fixed_file.is_some();
             let cure = if is_unused { Cure::UnusedFile } else { Cure::Usual(reason) };
             because(reason, cure, format!("request {} was issued", request.name))
         }
-        _ => symptom,
+        _ => seen,
     }
 }
 
@@ -265,22 +252,7 @@ fn overdue(certificate: &Certificate, now: SystemTime) -> Option<String> {
 
 impl Finding {
     pub(crate) fn is_ready(&self) -> bool {
-        self.condition.reason == Reason::Ready
-    }
-
-    pub(super) fn is_undetermined(&self) -> bool {
-        self.condition.reason == Reason::Undetermined
-    }
-
-    /// Whether an API server that verifies kubelets accepts this one.
-    pub(crate) fn verifies(&self) -> Answer {
-        if self.is_ready() {
-            Answer::Yes
-        } else if self.is_doubtful {
-            Answer::Unknown
-        } else {
-            Answer::No
-        }
+        self.verdict.is_ready()
     }
 
     /// The newest request, unless it was issued.

@@ -3,6 +3,7 @@
 
 mod answer;
 mod assumptions;
+mod criteria;
 mod cure;
 mod evidence;
 mod finding;
@@ -10,19 +11,17 @@ mod report;
 #[cfg(test)]
 pub(crate) mod samples;
 mod stored;
-mod symptom;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod verification;
 
 pub(crate) use answer::Answer;
-pub(crate) use assumptions::{
-    Assumptions, Authority, CLIENT_CA, CLUSTER_CA, Certainty, OPENSHIFT_CA, Order,
-};
+pub(crate) use assumptions::{Assumptions, Authority, Bundle, Certainty, Order};
 pub(crate) use cure::Cure;
 pub(crate) use evidence::{Evidence, OtherAddress};
 pub(crate) use finding::{Finding, Neighbours, diagnose, explain};
 pub(crate) use report::Report;
-pub(crate) use stored::{Origin, Stored, StoredStandard, Verdict};
-pub(crate) use symptom::NodeVerdict;
+pub(crate) use stored::{Origin, Stored, StoredCriteria, StoredFinding};
+pub(crate) use verdict::Verdict;
 pub(crate) use verification::Verification;

@@ -3,18 +3,15 @@
 use std::time::SystemTime;
 
 use super::answer::Answer;
-use super::assumptions::{Authority, Order};
+use super::assumptions::Assumptions;
 use super::finding::Finding;
 use super::verification::Verification;
-use crate::cli::view::Facts;
-use crate::text;
+use crate::Reason;
 
 pub(crate) struct Report {
     /// One for each node, by name.
     pub(crate) findings: Vec<Finding>,
-    pub(crate) order: Order,
-    pub(crate) authority: Authority,
-    pub(crate) facts: Facts,
+    pub(crate) assumed: Assumptions,
     pub(crate) notes: Vec<String>,
     /// How many kubelets showed their `configz`.
     pub(crate) configz_reads: usize,
@@ -35,10 +32,11 @@ impl Report {
         let count = |is_counted: fn(&Finding) -> bool| {
             self.findings.iter().filter(|finding| is_counted(finding)).count()
         };
-        let failing = count(|it| it.verifies() == Answer::No);
-        let unseen =
-            count(|it| it.is_doubtful && it.certificate.is_none() && !it.is_undetermined());
-        let unjudged = count(|it| it.is_doubtful) - unseen;
+        let failing = count(|it| it.verdict.verifies() == Answer::No);
+        let unseen = count(|Finding { verdict, certificate, .. }| {
+            !verdict.is_certain && certificate.is_none() && verdict.reason != Reason::Undetermined
+        });
+        let unjudged = count(|it| !it.verdict.is_certain) - unseen;
         let origin = if self.is_relayed { "the API server" } else { "here" };
         let problems = [
             (failing, "would fail".to_owned()),
@@ -69,15 +67,11 @@ impl Report {
     }
 
     pub(crate) fn verification(&self) -> Verification {
-        let servers = self.facts.visible_api_servers();
-        let is_other_order = self.order.others.is_empty()
-            && servers.iter().any(|server| server.address_types != self.order.types);
+        let Assumptions { order, facts, .. } = &self.assumed;
+        let servers = facts.visible_api_servers();
+        let is_other_order = order.others.is_empty()
+            && servers.iter().any(|server| server.address_types != order.types);
         let every_node_verifies = self.all_ready() && !self.is_partial && !is_other_order;
-        let mut verification =
-            Verification::new(&self.facts, &self.findings, every_node_verifies, self.now);
-        if self.authority.is_given {
-            verification.mind_authority(&text::printable(&self.authority.source));
-        }
-        verification
+        Verification::new(&self.assumed, &self.findings, every_node_verifies, self.now)
     }
 }

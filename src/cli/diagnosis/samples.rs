@@ -2,11 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::assumptions::{Assumptions, Authority, Certainty, Order};
+use super::assumptions::{Assumptions, Authority, Bundle, Certainty, Order};
 use super::evidence::Evidence;
 use super::finding::{Neighbours, diagnose};
 use super::report::Report;
-use super::symptom::Standard;
 use crate::Certificate;
 use crate::certificate::Trust;
 use crate::certificate::samples::{ips, issue};
@@ -92,25 +91,18 @@ pub(crate) fn evidence(kinds: &[AddressType], probed: Probed) -> Evidence {
 
 pub(crate) fn report(nodes: Vec<Evidence>, given: &[AddressType], facts: Facts) -> Report {
     let order = Order::choose(given, &facts);
-    let authority = Authority::choose(Some(trust()), Ok(None), "kube-root-ca.crt", &facts);
+    let authority = Authority::choose(Some(trust()), Ok(None), Bundle::Cluster, &facts);
     // These tests are not about chains.
     let authority = Authority { trust: None, ..authority };
-    let standard = Standard {
-        order: &order,
-        authority: &authority,
-        facts: &facts,
-        is_about_today: true,
-        now: now(),
-    };
+    let assumed = Assumptions { order, authority, facts, ..assumptions(&[]) };
     let finding = |evidence: Evidence| {
-        let evidence = Evidence { endpoint: evidence.node.endpoint(&order.types), ..evidence };
-        diagnose(&evidence, &Neighbours::default(), &standard)
+        let evidence =
+            Evidence { endpoint: evidence.node.endpoint(&assumed.order.types), ..evidence };
+        diagnose(&evidence, &Neighbours::default(), &assumed.criteria(now()))
     };
     Report {
         findings: nodes.into_iter().map(finding).collect(),
-        order,
-        authority,
-        facts,
+        assumed,
         notes: Vec::new(),
         configz_reads: 0,
         is_partial: false,

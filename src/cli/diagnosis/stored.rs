@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::cure::Cure;
+use super::verdict::Verdict;
 use crate::certificate::{Assessment, Fault, Names, Profile, Requirements, Trust};
 use crate::cli::view::Distribution;
 use crate::node::NodeAddress;
@@ -25,7 +26,7 @@ pub(crate) enum Origin {
 }
 
 /// What it is held to. Whatever is not known is not checked.
-pub(crate) struct StoredStandard {
+pub(crate) struct StoredCriteria {
     pub(crate) node_name: Option<String>,
     pub(crate) trust: Option<Trust>,
     /// The user named the CA. Otherwise it is the cluster's, which need not be the kubelets'.
@@ -33,10 +34,8 @@ pub(crate) struct StoredStandard {
     pub(crate) addresses: Option<Vec<NodeAddress>>,
 }
 
-pub(crate) struct Verdict {
-    pub(crate) reason: Reason,
-    pub(crate) message: String,
-    pub(crate) cure: String,
+pub(crate) struct StoredFinding {
+    pub(crate) verdict: Verdict,
     /// Some client may accept it.
     pub(crate) is_valid: bool,
     /// Set unless `run` or the kubelet renews it within the usual window.
@@ -48,48 +47,40 @@ impl Stored {
         text::printable(&self.path.to_string_lossy())
     }
 
-    pub(crate) fn judge(&self, standard: &StoredStandard, now: SystemTime) -> Verdict {
+    pub(crate) fn judge(&self, criteria: &StoredCriteria, now: SystemTime) -> StoredFinding {
         let certificate = match &self.certificate {
             Ok(certificate) => certificate,
             Err(error) => {
-                return Verdict {
-                    reason: Reason::NoCertificate,
-                    message: text::printable(&error.to_string()),
-                    cure: Reason::NoCertificate.cure().to_owned(),
-                    is_valid: false,
-                    why_not_renewed: None,
-                };
+                let message = text::printable(&error.to_string());
+                let verdict = Verdict::certain(Reason::NoCertificate, message);
+                return StoredFinding { verdict, is_valid: false, why_not_renewed: None };
             }
         };
-        let faults = self.faults(certificate, standard, now);
+        let faults = self.faults(certificate, criteria, now);
         let is_tolerable = |fault: &Fault| match fault {
             Fault::NamesMissing(_) | Fault::Undetermined { .. } => true,
             Fault::UntrustedIssuer { .. } => {
-                !standard.is_trust_given && certificate.subject() != certificate.issuer()
+                !criteria.is_trust_given && certificate.subject() != certificate.issuer()
             }
             _ => false,
         };
-        let (reason, message, cure) = match faults.first() {
-            Some(fault) => {
-                let cure = match Cure::for_fault(fault, certificate, now) {
-                    Cure::NotReplaced if self.origin == Origin::File => Cure::FixedFile,
-                    // The folder's own request shows whether anything has asked.
-                    Cure::NotReplaced => Cure::Usual(fault.reason()),
-                    cure => cure,
-                };
-                (fault.reason(), format!("the certificate {fault}"), cure)
-            }
+        let mut verdict = match faults.first() {
+            Some(fault) => Verdict::of_fault(fault, certificate, "the certificate", now),
             None => {
-                let is_chain_checked = standard.trust.is_some();
+                let is_chain_checked = criteria.trust.is_some();
                 let unchecked = if is_chain_checked { "" } else { " (its issuer was not checked)" };
-                let message = format!("the certificate is valid{unchecked}");
-                (Reason::Ready, message, Cure::Usual(Reason::Ready))
+                Verdict::certain(Reason::Ready, format!("the certificate is valid{unchecked}"))
             }
         };
-        Verdict {
-            reason,
-            message,
-            cure: cure.text(self.distribution),
+        if verdict.cure == Cure::NotReplaced {
+            verdict.cure = match self.origin {
+                Origin::File => Cure::FixedFile,
+                // The folder's own request shows whether anything has asked.
+                Origin::Folder => Cure::Usual(verdict.reason),
+            };
+        }
+        StoredFinding {
+            verdict,
             is_valid: faults.iter().all(is_tolerable),
             why_not_renewed: self.why_not_renewed(certificate, faults.first()),
         }
@@ -98,16 +89,16 @@ impl Stored {
     fn faults(
         &self,
         certificate: &Certificate,
-        standard: &StoredStandard,
+        criteria: &StoredCriteria,
         now: SystemTime,
     ) -> Vec<Fault> {
-        let template = Template::new(standard.addresses.as_deref().unwrap_or_default());
+        let template = Template::new(criteria.addresses.as_deref().unwrap_or_default());
         let required = Requirements {
             profile: Profile::SERVING,
             // Only `run` minds the subject, and only in its own folder.
-            node_name: standard.node_name.as_deref().filter(|_| self.origin == Origin::Folder),
+            node_name: criteria.node_name.as_deref().filter(|_| self.origin == Origin::Folder),
             names: Names::Listed(template.names()),
-            trust: standard.trust.as_ref().map(|trust| trust as _),
+            trust: criteria.trust.as_ref().map(|trust| trust as _),
         };
         let mut faults =
             Assessment::new(certificate, &required, now).faults(now).collect::<Vec<_>>();
@@ -118,12 +109,12 @@ impl Stored {
         };
         faults.retain(|fault| match fault {
             // With no cluster in sight, that is what a standalone folder should hold.
-            Fault::Standalone => standard.trust.is_some(),
+            Fault::Standalone => criteria.trust.is_some(),
             Fault::NamesMissing(names) => !names.iter().all(is_covered),
             _ => true,
         });
         let is_self_signed = certificate.subject() == certificate.issuer();
-        if standard.trust.is_none() && is_self_signed && !certificate.is_placeholder() {
+        if criteria.trust.is_none() && is_self_signed && !certificate.is_placeholder() {
             let issuer = certificate.issuer().to_owned();
             faults.insert(0, Fault::UntrustedIssuer { issuer, cause: "it is self-signed".into() });
         }

@@ -2,21 +2,27 @@
 
 use std::time::Duration;
 
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, GeneralSubtree, IsCa, Issuer, KeyPair,
+    NameConstraints,
+};
+
 use super::answer::Answer;
-use super::assumptions::{Authority, Certainty, Order};
+use super::assumptions::{Authority, Bundle, Certainty, Order};
 use super::cure::Cure;
 use super::evidence::Evidence;
 use super::samples::{
     DAY, VERIFIES, alert, certificate, evidence, facts, now, report, served, trust,
 };
-use crate::Reason;
-use crate::certificate::Fault;
+use super::verdict::Verdict;
+use crate::certificate::Trust;
 use crate::certificate::samples::ips;
 use crate::cli::view::{
     Distribution, Facts, NewestRequest, NotReady, Probed, RelayFailure, Relayed, RequestState,
     Unread,
 };
 use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
+use crate::{Certificate, Reason};
 
 fn silence() -> Probed {
     Probed::Unreachable("timeout".into())
@@ -61,7 +67,7 @@ fn the_reason_is_the_root_cause() {
         let request = state.map(|state| request("csr-1", state));
         let node = Evidence { request, ..evidence(kinds, probed) };
         let finding = &report(vec![node], &[InternalIP, Hostname], facts(&[])).findings[0];
-        let found = (finding.condition.reason, finding.warnings.len());
+        let found = (finding.verdict.reason, finding.warnings.len());
         assert_eq!(found, (reason, warnings), "{name}: {finding:?}");
     }
 }
@@ -80,8 +86,8 @@ fn a_node_that_has_stopped_reporting_is_pointed_to_bootstrap() {
         let mut seen = evidence(&[InternalIP], probed);
         seen.node.not_ready = not_ready;
         let finding = &report(vec![seen], &[InternalIP], facts(&[])).findings[0];
-        let advice = finding.cure.text(Distribution::Kubeadm) + &finding.warnings.concat();
-        let found = (finding.condition.reason, advice.contains("kubelet-certs bootstrap"));
+        let advice = finding.verdict.cure.text(Distribution::Kubeadm) + &finding.warnings.concat();
+        let found = (finding.verdict.reason, advice.contains("kubelet-certs bootstrap"));
         assert_eq!(found, (reason, is_pointed), "{name}: {advice}");
     }
 }
@@ -131,7 +137,8 @@ fn the_answer_is_yes_only_for_what_was_seen_to_verify() {
 fn a_failed_read_is_not_taken_for_an_absent_thing() {
     let unread = |is_forbidden| Unread { is_forbidden, message: "refused".into() };
     let seen = facts(&[VERIFIES]);
-    let certainty = |published| Authority::choose(Some(trust()), published, "a", &seen).certainty;
+    let certainty =
+        |published| Authority::choose(Some(trust()), published, Bundle::Cluster, &seen).certainty;
     assert_eq!(certainty(Ok(None)), Certainty::Known);
     assert_eq!(certainty(Err(unread(true))), Certainty::Likely);
     assert!(matches!(certainty(Err(unread(false))), Certainty::Doubted(_)));
@@ -172,14 +179,46 @@ fn a_request_shows_whether_anything_approves() {
 
 #[test]
 fn a_ca_that_go_refuses_is_not_cured_by_asking_it_again() {
-    for (cause, expected) in [
-        ("unknown authority", Cure::OtherSigner),
-        ("the CA \"CN=a\": it expired at noon", Cure::BadAuthority),
-        ("a CA's name constraints forbid DNS:a", Cure::BadAuthority),
+    let (from, to) = (now() - 2 * DAY, now() - DAY);
+    let plain = CertificateParams::default;
+    let (mut expired, mut constrained) = (plain(), plain());
+    (expired.not_before, expired.not_after) = (from.into(), to.into());
+    let excluded_subtrees = vec![GeneralSubtree::DnsName("a.test".into())];
+    constrained.name_constraints =
+        Some(NameConstraints { permitted_subtrees: Vec::new(), excluded_subtrees });
+    for (name, ca, is_trusted, expected) in [
+        ("a good CA", plain(), true, Cure::Usual(Reason::Ready)),
+        ("an unknown CA", plain(), false, Cure::OtherAuthority),
+        ("an expired CA", expired, true, Cure::BadAuthority),
+        ("a CA that may not sign this name", constrained, true, Cure::BadAuthority),
     ] {
-        let fault = Fault::UntrustedIssuer { issuer: "a".into(), cause: cause.into() };
-        assert_eq!(Cure::for_fault(&fault, &certificate(1, 1), now()), expected, "{cause}");
+        let (leaf, own) = signed_by(ca, "a CA");
+        let verdict = verdict_on(leaf, &if is_trusted { own } else { trust() });
+        assert_eq!(verdict.cure, expected, "{name}: {verdict:?}");
     }
+}
+
+#[test]
+fn a_fault_is_not_excused_for_the_words_in_a_name() {
+    let ca = CertificateParams::default();
+    let (leaf, _) = signed_by(ca, "a negative serial number");
+    let verdict = verdict_on(leaf, &trust());
+    assert_eq!((verdict.reason, verdict.verifies()), (Reason::UntrustedIssuer, Answer::No));
+}
+
+/// A certificate for a.test, and the CA that signed it.
+fn signed_by(mut ca: CertificateParams, issuer: &str) -> (Certificate, Trust) {
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.distinguished_name.push(DnType::CommonName, issuer);
+    let key = KeyPair::generate().unwrap();
+    let trust = Trust::new(vec![ca.self_signed(&key).unwrap().into()], &crate::crypto::provider());
+    let leaf = CertificateParams::new(["a.test".to_owned()]).unwrap();
+    let leaf = leaf.signed_by(&KeyPair::generate().unwrap(), &Issuer::new(ca, key)).unwrap();
+    (Certificate::from_chain(vec![leaf.into()]).unwrap(), trust.unwrap())
+}
+
+fn verdict_on(served: Certificate, trust: &Trust) -> Verdict {
+    Verdict::of_handshake(Probed::Served(served).into(), "a.test", trust, now())
 }
 
 #[test]

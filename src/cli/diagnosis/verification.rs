@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::answer::Answer;
+use super::assumptions::Assumptions;
 use super::cure::Cure;
 use super::finding::Finding;
 use crate::cli::view::{
@@ -35,7 +36,7 @@ impl Verification {
     /// `findings` may be empty, and the facts then speak alone. Unless `every_node_verifies`, a
     /// cure that turns verification on says to wait for that.
     pub(crate) fn new<'a>(
-        facts: &Facts,
+        Assumptions { facts, authority, .. }: &Assumptions,
         findings: impl IntoIterator<Item = &'a Finding>,
         every_node_verifies: bool,
         now: SystemTime,
@@ -54,11 +55,16 @@ impl Verification {
             review.kubeadm_config_gap(),
             review.approver_gap(),
         ];
-        Self { enabled, gaps: gaps.into_iter().flatten().chain(review.workload_gaps()).collect() }
+        let gaps = gaps.into_iter().flatten().chain(review.workload_gaps()).collect();
+        let mut verification = Self { enabled, gaps };
+        if authority.is_given {
+            verification.mind_authority(&text::printable(&authority.source));
+        }
+        verification
     }
 
     /// The cures assume the cluster's CA, which would cut off nodes that were checked with another.
-    pub(crate) fn mind_authority(&mut self, source: &str) {
+    fn mind_authority(&mut self, source: &str) {
         let names_a_ca = |gap: &&mut Gap| !matches!(gap.id, KUBELET_CONFIG | APPROVER);
         for gap in self.gaps.iter_mut().filter(names_a_ca).filter(|gap| gap.is_certain) {
             gap.cure = format!(

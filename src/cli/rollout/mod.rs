@@ -28,9 +28,9 @@ pub(super) use approver::Settings as ApproverSettings;
 pub(super) use image::own as own_image;
 pub(super) use steps::{Direction, Goal};
 
-use super::{edit, output};
 use super::policy::Policy;
 use super::survey::Survey;
+use super::{edit, output};
 use crate::cluster::Api;
 use crate::{Error, ErrorKind};
 use client::Client;

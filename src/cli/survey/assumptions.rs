@@ -9,9 +9,7 @@ use super::config_map::config_map;
 use super::facts::read_facts;
 use crate::certificate::Trust;
 use crate::certificate::pem::Blocks;
-use crate::cli::diagnosis::{
-    Assumptions, Authority, CLIENT_CA, CLUSTER_CA, Certainty, OPENSHIFT_CA, Order,
-};
+use crate::cli::diagnosis::{Assumptions, Authority, Bundle, Certainty, Order};
 use crate::cli::view::{Distribution, Facts, Unread};
 use crate::cluster::{Api, ApiError};
 use crate::node::AddressType;
@@ -58,7 +56,7 @@ async fn read_file(path: PathBuf) -> Result<Authority, Error> {
     let source = format!("the CA in {}", path.display());
     let read = tokio::task::spawn_blocking(move || Trust::read(&path, &crypto::provider()));
     let trust = read.await.map_err(|error| Error::new(ErrorKind::Io, error))??;
-    Ok(Authority { trust: Some(trust), source, certainty: Certainty::Known, is_given: true })
+    Ok(Authority::given(trust, source))
 }
 
 /// A kubeconfig's CA may be only that of a gateway, so what the cluster shows comes first.
@@ -68,10 +66,11 @@ async fn find_authority(
     facts: &Facts,
     failed_reads: &mut Vec<Unread>,
 ) -> Authority {
-    let (mut name, mut published) = if facts.distribution == Distribution::OpenShift {
-        (OPENSHIFT_CA, read(api, "openshift-config-managed", OPENSHIFT_CA, "ca-bundle.crt").await)
+    let (mut bundle, mut published) = if facts.distribution == Distribution::OpenShift {
+        let bundle = Bundle::OpenShiftKubelets;
+        (bundle, read(api, "openshift-config-managed", bundle, "ca-bundle.crt").await)
     } else {
-        (CLUSTER_CA, read_cluster_ca(api).await)
+        (Bundle::Cluster, read_cluster_ca(api).await)
     };
 
     // The API server publishes its CA for clients, which is the one that it uses for kubelets if
@@ -82,7 +81,7 @@ async fn find_authority(
     if facts.api_servers_verify() && is_one_file {
         let clusters = published.as_ref().ok().and_then(Option::as_ref).or(kubeconfigs.as_ref());
         let is_clusters = |der| clusters.is_some_and(|it| it.certificates().any(|own| own == der));
-        let clients = read(api, "kube-system", CLIENT_CA, "client-ca-file").await;
+        let clients = read(api, "kube-system", Bundle::Clients, "client-ca-file").await;
         let is_better = match &clients {
             Ok(Some(trust)) => !trust.certificates().any(is_clusters),
             Ok(None) => false,
@@ -92,14 +91,14 @@ async fn find_authority(
             may_trust_more = !is_better && !trust.certificates().all(is_clusters);
         }
         if is_better {
-            name = CLIENT_CA;
+            bundle = Bundle::Clients;
             published = clients;
         }
     }
     if let Err(unread) = &published {
-        failed_reads.push(unread.about(&format!("the ConfigMap {name}")));
+        failed_reads.push(unread.about(&format!("the ConfigMap {}", bundle.name())));
     }
-    let mut authority = Authority::choose(kubeconfigs, published, name, facts);
+    let mut authority = Authority::choose(kubeconfigs, published, bundle, facts);
     if may_trust_more && authority.certainty == Certainty::Known {
         authority.certainty = Certainty::Likely;
     }
@@ -108,18 +107,23 @@ async fn find_authority(
 
 /// Each namespace has a copy, and a user may have the right to only one of them.
 async fn read_cluster_ca(api: &Api) -> Result<Option<Trust>, Unread> {
-    let first = read(api, "kube-system", CLUSTER_CA, "ca.crt").await;
+    let first = read(api, "kube-system", Bundle::Cluster, "ca.crt").await;
     if let Ok(Some(_)) = first {
         return first;
     }
-    match read(api, "kube-public", CLUSTER_CA, "ca.crt").await {
+    match read(api, "kube-public", Bundle::Cluster, "ca.crt").await {
         found @ Ok(Some(_)) => found,
         _ => first,
     }
 }
 
-async fn read(api: &Api, namespace: &str, name: &str, key: &str) -> Result<Option<Trust>, Unread> {
-    let Some(pem) = config_map(api, namespace, name, key).await? else {
+async fn read(
+    api: &Api,
+    namespace: &str,
+    bundle: Bundle,
+    key: &str,
+) -> Result<Option<Trust>, Unread> {
+    let Some(pem) = config_map(api, namespace, bundle.name(), key).await? else {
         return Ok(None);
     };
     let trust = Blocks::parse(&pem).and_then(|it| Trust::new(it.certificates, &crypto::provider()));

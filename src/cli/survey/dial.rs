@@ -152,11 +152,8 @@ impl Dialler {
 
     async fn relay(&self, node: &str) -> Relayed {
         let _turn = self.relays.acquire().await;
-        let failed = |message: &str| Relayed::Failed(RelayFailure::parse(message));
-        let connection = match self.api.connection().await {
-            Ok(connection) => connection,
-            Err(_) => return failed("no connection"),
-        };
+        let failed = |words: &str| Relayed::Failed(RelayFailure::unexplained(words.to_owned()));
+        let Ok(connection) = self.api.connection().await else { return failed("no connection") };
         let call = connection.send(node_proxy(node).get("healthz", &GetParams::default()));
         match timeout(self.timeout, call).await {
             Ok(Ok(_)) => Relayed::Reached,
@@ -170,7 +167,9 @@ impl Dialler {
                 self.may_relay.store(false, Ordering::Relaxed);
                 Relayed::Forbidden(error.to_string())
             }
-            Ok(Err(ApiError::Refused { is_status: true, message, .. })) => failed(&message),
+            Ok(Err(ApiError::Refused { is_status: true, message, .. })) => {
+                Relayed::Failed(RelayFailure::parse(&message))
+            }
             Ok(Err(ApiError::Refused { code, .. })) => failed(&format!("status {code}")),
             Ok(Err(_)) | Err(_) => {
                 self.silences.fetch_add(1, Ordering::Relaxed);

@@ -12,7 +12,7 @@ use super::assumptions::read_assumptions;
 use super::dial::Dialler;
 use super::requests::newest_requests;
 use crate::cli::diagnosis::{
-    Assumptions, Evidence, Finding, Neighbours, NodeVerdict, Report, diagnose, explain,
+    Assumptions, Evidence, Finding, Neighbours, Report, Verdict, diagnose, explain,
 };
 use crate::cli::policy::Policy;
 use crate::cli::view::{Node, NodeObject, Relayed};
@@ -64,27 +64,24 @@ impl Survey {
 
         let neighbours = self.neighbours(&evidence).await;
         let now = SystemTime::now();
-        let standard = assumed.standard(now);
-        let conclude = async |(mut evidence, verdict): (Evidence, NodeVerdict)| {
-            let finding = explain(verdict, &evidence, &neighbours, &standard);
+        let criteria = assumed.criteria(now);
+        let conclude = async |(mut evidence, verdict): (Evidence, Verdict)| {
+            let finding = explain(verdict, &evidence, &neighbours, &criteria);
             let is_worth_asking =
-                evidence.served().is_some() || finding.condition.reason == Reason::Undetermined;
+                evidence.served().is_some() || finding.verdict.reason == Reason::Undetermined;
             if finding.is_ready() || !is_worth_asking {
                 return (finding, false);
             }
-            dialler.ask_further(&mut evidence, finding.is_doubtful).await;
-            (diagnose(&evidence, &neighbours, &standard), evidence.settings.is_some())
+            dialler.ask_further(&mut evidence, !finding.verdict.is_certain).await;
+            (diagnose(&evidence, &neighbours, &criteria), evidence.settings.is_some())
         };
         let judged = evidence.into_iter().zip(verdicts);
         let concluded = stream::iter(judged).map(conclude).buffer_unordered(ASKED_AT_ONCE);
         let (mut findings, had_settings): (Vec<Finding>, Vec<bool>) = concluded.unzip().await;
         findings.sort_by(|a, b| a.name.cmp(&b.name));
-        let Assumptions { order, authority, facts, .. } = assumed;
         Ok(Report {
             findings,
-            order,
-            authority,
-            facts,
+            assumed,
             notes,
             configz_reads: had_settings.into_iter().filter(|had| *had).count(),
             is_partial: self.is_partial(),
@@ -104,7 +101,7 @@ impl Survey {
         dialler: &Arc<Dialler>,
         assumed: &Assumptions,
         mut progress: impl FnMut(usize, usize),
-    ) -> Result<(Vec<Evidence>, Vec<NodeVerdict>), Error> {
+    ) -> Result<(Vec<Evidence>, Vec<Verdict>), Error> {
         let api_servers_verify = assumed.facts.api_servers_verify_alike();
         let mut selection = Selection::<NodeObject>::new(NODES).labels(self.selector.as_deref());
         if let [only] = self.nodes.as_slice() {
@@ -140,7 +137,7 @@ impl Survey {
         let mut judged = Vec::with_capacity(total);
         while let Some(dialled) = dials.join_next().await {
             let evidence = dialled.map_err(|error| Error::new(ErrorKind::Io, error))?;
-            let verdict = assumed.standard(SystemTime::now()).judge(&evidence);
+            let verdict = assumed.criteria(SystemTime::now()).judge(&evidence);
             judged.push((evidence, verdict));
             progress(judged.len(), total);
         }

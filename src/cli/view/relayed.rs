@@ -31,6 +31,11 @@ impl RelayFailure {
         Self { lacking_host: host.map(str::to_owned), reason: reason(&words), words }
     }
 
+    /// The API server gave no account. `words` are ours.
+    pub(crate) fn unexplained(words: String) -> Self {
+        Self { words, reason: Reason::Unreachable, lacking_host: None }
+    }
+
     /// The address that it dialled, if that shows.
     pub(crate) fn dialled<'a>(&self, addresses: &'a [NodeAddress]) -> Option<&'a NodeAddress> {
         addresses.iter().find(|entry| Some(&entry.address) == self.lacking_host.as_ref())

@@ -15,11 +15,11 @@ pub(super) fn report(report: &Report) -> Value {
     });
     let mut object = json!({
         "assumed": {
-            "addressTypes": report.order.types,
-            "addressTypesFrom": report.order.source,
-            "addressTypesAreGuessed": report.order.is_guess,
-            "certificateAuthority": report.authority.source,
-            "distribution": report.facts.distribution.name(),
+            "addressTypes": report.assumed.order.types,
+            "addressTypesFrom": report.assumed.order.source,
+            "addressTypesAreGuessed": report.assumed.order.is_guess,
+            "certificateAuthority": report.assumed.authority.source,
+            "distribution": report.assumed.facts.distribution.name(),
             "configzReads": report.configz_reads,
             "viaApiServer": report.is_relayed,
         },
@@ -56,10 +56,10 @@ fn node(finding: &Finding, report: &Report) -> Value {
         "name": finding.name,
         "endpoint": finding.endpoint.as_ref().map(ToString::to_string),
         "endpointIsFallback": finding.endpoint.as_ref().is_some_and(|it| it.is_fallback),
-        "reason": finding.condition.reason,
-        "message": finding.condition.message,
-        "cure": finding.cure.text(report.facts.distribution),
-        "verifies": finding.verifies().as_str(),
+        "reason": finding.verdict.reason,
+        "message": finding.verdict.message,
+        "cure": finding.verdict.cure.text(report.assumed.facts.distribution),
+        "verifies": finding.verdict.verifies().as_str(),
         "answeredBy": finding.answered_by,
         "warnings": finding.warnings,
     });

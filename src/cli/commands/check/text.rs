@@ -49,7 +49,8 @@ pub(super) fn summary(report: &Report) -> String {
     for ((reason, cure), findings) in report.by_cause() {
         if reason != Reason::Ready {
             let names = text::list(findings.iter().map(|finding| text::printable(&finding.name)));
-            summary += &format!("{reason}: {names}. {}\n", cure.text(report.facts.distribution));
+            summary +=
+                &format!("{reason}: {names}. {}\n", cure.text(report.assumed.facts.distribution));
         }
     }
     summary += &report.verification().to_text();
@@ -61,14 +62,21 @@ pub(super) fn summary(report: &Report) -> String {
 impl Report {
     /// What the nodes were held to, and what that was taken from.
     fn assumptions_text(&self) -> String {
-        let types = self.order.types.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(",");
-        let mut lines = vec![format!("Assumed the address order {types} ({}).", self.order.source)];
+        let types =
+            self.assumed.order.types.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(",");
+        let mut lines =
+            vec![format!("Assumed the address order {types} ({}).", self.assumed.order.source)];
         lines.push(if self.is_relayed {
             "The API server dialled, with its own settings.".to_owned()
         } else {
-            format!("Dialled from here, trusting {}.", text::printable(&self.authority.source))
+            format!(
+                "Dialled from here, trusting {}.",
+                text::printable(&self.assumed.authority.source)
+            )
         });
-        lines.extend(self.facts.distribution.name().map(|it| format!("The cluster runs {it}.")));
+        lines.extend(
+            self.assumed.facts.distribution.name().map(|it| format!("The cluster runs {it}.")),
+        );
         if self.configz_reads > 0 {
             let (read, total) = (self.configz_reads, self.findings.len());
             lines.push(format!("Read the configz of {read} of {total} kubelets."));
@@ -93,7 +101,7 @@ impl Report {
         let mut sections = Vec::new();
         let mut warnings = Vec::new();
         for ((reason, cure), findings) in self.by_cause() {
-            let cure_text = cure.text(self.facts.distribution);
+            let cure_text = cure.text(self.assumed.facts.distribution);
             let details = details(&findings);
             if reason != Reason::Ready {
                 sections.push(format!("{}: {cure_text}\n{details}", paint(BAD, reason)));
@@ -112,7 +120,7 @@ impl Report {
     /// Points to `enable`, where that is the way to turn verification on.
     fn shortcut_text(&self) -> String {
         let is_off = self.verification().enabled == Answer::No;
-        if !is_off || self.facts.distribution != Distribution::Kubeadm {
+        if !is_off || self.assumed.facts.distribution != Distribution::Kubeadm {
             return String::new();
         }
         "On kubeadm, `kubelet-certs enable` switches self-signed kubelets and the API servers for \
@@ -131,7 +139,10 @@ impl Report {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for finding in &self.findings {
             if !finding.is_ready() || !finding.warnings.is_empty() {
-                groups.entry((finding.condition.reason, finding.cure)).or_default().push(finding);
+                groups
+                    .entry((finding.verdict.reason, finding.verdict.cure))
+                    .or_default()
+                    .push(finding);
             }
         }
         groups
@@ -140,7 +151,7 @@ impl Report {
     fn row(&self, finding: &Finding, is_wide: bool) -> Vec<String> {
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         let served = finding.certificate.as_ref();
-        let style = match finding.verifies() {
+        let style = match finding.verdict.verifies() {
             Answer::Yes if !finding.warnings.is_empty() => DOUBTFUL,
             answer => answer.style(),
         };
@@ -152,7 +163,7 @@ impl Report {
         let mut row = vec![
             text::printable(&finding.name),
             or_dash(finding.endpoint.as_ref().map(ToString::to_string)),
-            paint(style, finding.condition.reason),
+            paint(style, finding.verdict.reason),
             or_dash(left),
         ];
         if is_wide {
@@ -220,7 +231,7 @@ fn details(findings: &[&Finding]) -> String {
 fn explain(finding: &Finding) -> Vec<String> {
     let mut lines = Vec::new();
     if !finding.is_ready() {
-        lines.push(finding.condition.message.clone());
+        lines.push(finding.verdict.message.clone());
     }
     lines.extend(finding.warnings.iter().cloned());
     if let Some(request) = finding.open_request() {
@@ -244,7 +255,7 @@ fn explain(finding: &Finding) -> Vec<String> {
     let down_node = finding.down_node.as_deref().map(text::printable);
     lines.extend(down_node.map(|it| format!("kubectl delete node {it}   # only if it is gone")));
     let node = text::printable(&finding.name);
-    lines.extend(match finding.cure {
+    lines.extend(match finding.verdict.cure {
         Cure::Usual(Reason::WaitingForIP | Reason::NoMatchingAddress) => {
             Some(format!("kubectl describe node {node}"))
         }

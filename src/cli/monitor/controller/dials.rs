@@ -98,7 +98,7 @@ impl Controller {
         self.place(&name, evidence.endpoint.as_ref().map(|it| it.to_string().into()));
         let neighbours = self.neighbours(&evidence, now);
         let Some(assumed) = self.cluster.assumed() else { return };
-        let finding = diagnose(&evidence, &neighbours, &assumed.standard(now.wall));
+        let finding = diagnose(&evidence, &neighbours, &assumed.criteria(now.wall));
         let outcome = match &evidence.direct {
             None => Outcome::NotDialled,
             Some(handshake) if handshake.is_from_tls_server => Outcome::Answered,

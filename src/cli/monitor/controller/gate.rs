@@ -129,7 +129,9 @@ impl Controller {
                         Change::Taints(kept.clone())
                     }
                     (WriteKind::Taint, _) => continue,
-                    (WriteKind::Event, _) => Change::Event { reason, cure: finding.cure, message },
+                    (WriteKind::Event, _) => {
+                        Change::Event { reason, cure: finding.verdict.cure, message }
+                    }
                 };
                 let resource_version = node.watched.resource_version.clone();
                 if kind == WriteKind::Event {
@@ -263,7 +265,7 @@ impl TrackedNode {
 
 pub(super) fn condition_for(finding: &Finding) -> NodeCondition {
     let reason = reported_reason(finding);
-    let status = if reason == Reason::WrongNode { Answer::No } else { finding.verifies() };
+    let status = if reason == Reason::WrongNode { Answer::No } else { finding.verdict.verifies() };
     NodeCondition { status, reason: Some(reason) }
 }
 

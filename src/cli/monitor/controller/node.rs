@@ -117,7 +117,7 @@ impl TrackedNode {
 
     /// What an Event or a log line reports a change of.
     pub(super) fn cause(&self) -> Option<(Reason, Cure)> {
-        self.believed().map(|finding| (reported_reason(finding), finding.cure))
+        self.believed().map(|finding| (reported_reason(finding), finding.verdict.cure))
     }
 
     /// A node that verifies at first sight is not worth a line.
@@ -231,11 +231,11 @@ impl TrackedNode {
 
 /// `check` puts a warning or a doubt beside a reason. A series or a condition has no room for that.
 pub(super) fn reported_reason(finding: &Finding) -> Reason {
-    match finding.condition.reason {
+    match finding.verdict.reason {
         // Another node's certificate verifies there, so `kubectl logs` would reach that node.
         Reason::Ready if finding.answered_by.is_some() => Reason::WrongNode,
         // The API server may trust another CA than the one that we guessed.
-        Reason::UntrustedIssuer if finding.is_doubtful => Reason::Undetermined,
+        Reason::UntrustedIssuer if !finding.verdict.is_certain => Reason::Undetermined,
         reason => reason,
     }
 }
@@ -243,16 +243,16 @@ pub(super) fn reported_reason(finding: &Finding) -> Reason {
 /// The cause, and unless all is well, the cure.
 pub(super) fn explain(finding: &Finding, distribution: Distribution) -> String {
     if reported_reason(finding) == Reason::Ready {
-        return finding.condition.message.clone();
+        return finding.verdict.message.clone();
     }
-    let causes = [&finding.condition.message].into_iter().chain(&finding.warnings);
+    let causes = [&finding.verdict.message].into_iter().chain(&finding.warnings);
     let mut causes = causes.map(String::as_str).collect::<Vec<_>>().join("; ");
     // A node chooses its own addresses, and the names in its certificate.
     causes.truncate(causes.floor_char_boundary(LONGEST_CAUSE));
-    let mut words = format!("{causes}. {}", finding.cure.text(distribution));
+    let mut words = format!("{causes}. {}", finding.verdict.cure.text(distribution));
     if let Some(down) = finding.down_node.as_deref().map(text::printable) {
         words += &format!(" Only if {down} is gone, run `kubectl delete node {down}`.");
-    } else if finding.condition.reason == Reason::AwaitingApproval {
+    } else if finding.verdict.reason == Reason::AwaitingApproval {
         words += &format!(" See what it asks for with `kubelet-certs check {}`.", finding.name);
     }
     words

@@ -21,7 +21,12 @@ pub(super) enum Trouble {
 pub(super) type Troubles = BTreeMap<Trouble, (Duration, String)>;
 
 impl Trouble {
-    /// What is logged at its end. Troubles that share these words are logged as one.
+    /// An API server that is away causes all of these, so they are logged as one.
+    fn is_about_reading(self) -> bool {
+        matches!(self, Self::Nodes | Self::Assumptions | Self::Requests)
+    }
+
+    /// What is logged at its end.
     fn relief(self) -> &'static str {
         match self {
             Self::Nodes | Self::Assumptions | Self::Requests => "the cluster can be read again",
@@ -64,6 +69,7 @@ impl Controller {
     }
 
     fn has_trouble_like(&self, trouble: Trouble) -> bool {
-        self.troubles.keys().any(|other| other.relief() == trouble.relief())
+        let is_alike = |other: &Trouble| other.is_about_reading() && trouble.is_about_reading();
+        self.troubles.contains_key(&trouble) || self.troubles.keys().any(is_alike)
     }
 }

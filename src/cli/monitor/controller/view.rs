@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use super::node::{TrackedNode, reported_reason};
 use super::{Action, Controller, Trouble};
+use crate::Reason;
 use crate::cli::diagnosis::Verification;
 use crate::clock::Now;
-use crate::{Reason, text};
 
 /// What is known at one moment. Whatever is not known is left out.
 pub(crate) struct View {
@@ -73,12 +73,7 @@ impl Controller {
         // With another order or CA than its own, the nodes' answers are not the API server's.
         let every_node_verifies = assumed.is_about_today
             && self.nodes.values().all(|node| node.undoubted().is_some_and(|it| it.is_ready()));
-        let mut verification =
-            Verification::new(&assumed.facts, findings, every_node_verifies, now.wall);
-        if assumed.authority.is_given {
-            verification.mind_authority(&text::printable(&assumed.authority.source));
-        }
-        Some(verification)
+        Some(Verification::new(assumed, findings, every_node_verifies, now.wall))
     }
 }
 

@@ -37,7 +37,7 @@ struct Case {
     status: Option<Vec<String>>,
     /// What the approver sees of the Nodes, in order: one Node is a watch event, and more are a
     /// list.
-    history: Vec<Vec<Sighting>>,
+    history: Vec<Vec<SeenNode>>,
     flags: String,
     spec: Map<String, Value>,
     twist: String,
@@ -53,7 +53,7 @@ struct Case {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Sighting {
+struct SeenNode {
     name: String,
     has: Vec<String>,
     uid: String,
@@ -125,10 +125,10 @@ fn ordinary_nodes_are_approved_with_no_flags() {
 #[test]
 fn a_list_that_failed_halfway_gives_nobody_a_head_start() {
     let holder = |name: &str| {
-        node(&Sighting {
+        node(&SeenNode {
             name: name.into(),
             has: vec!["IP:192.0.2.1".into()],
-            ..Sighting::default()
+            ..SeenNode::default()
         })
     };
     let mut snapshot = Policy::default().empty_snapshot();
@@ -176,12 +176,12 @@ fn set_up(case: &Case) -> (Policy, Snapshot) {
 
     let has = case.status.clone().unwrap_or_else(|| case.asks.clone());
     let requester = case.node.as_deref().unwrap_or("node-1").to_owned();
-    let alone = [vec![Sighting { name: requester, has, ..Sighting::default() }]];
+    let alone = [vec![SeenNode { name: requester, has, ..SeenNode::default() }]];
     updates.push(Update::ListEnded(Source::Nodes));
-    for sightings in if case.history.is_empty() { &alone[..] } else { &case.history } {
-        let is_list = sightings.len() > 1;
+    for seen_nodes in if case.history.is_empty() { &alone[..] } else { &case.history } {
+        let is_list = seen_nodes.len() > 1;
         updates.extend(is_list.then_some(Update::ListStarted(Source::Nodes)));
-        updates.extend(sightings.iter().map(node).map(Update::Node));
+        updates.extend(seen_nodes.iter().map(node).map(Update::Node));
         updates.extend(is_list.then_some(Update::ListEnded(Source::Nodes)));
     }
 
@@ -256,22 +256,22 @@ fn examine(
     NodeRequest::examine(&serde_json::from_value(json!({ "metadata": {}, "spec": spec })).unwrap())
 }
 
-fn node(sighting: &Sighting) -> NodeClaims {
-    let addresses = sighting.has.iter().map(|name| match name.split_once(':').unwrap() {
+fn node(seen: &SeenNode) -> NodeClaims {
+    let addresses = seen.has.iter().map(|name| match name.split_once(':').unwrap() {
         ("IP", ip) => json!({ "type": "InternalIP", "address": ip }),
         ("ExternalIP", ip) => json!({ "type": "ExternalIP", "address": ip }),
         (_, dns) => json!({ "type": "InternalDNS", "address": dns }),
     });
-    let down = sighting.down_minutes.map(|minutes| {
+    let down = seen.down_minutes.map(|minutes| {
         let since = text::time(now() - Duration::from_mins(minutes));
         [json!({ "type": "Ready", "status": "Unknown", "lastTransitionTime": since })]
     });
     let node = json!({
         "metadata": {
-            "name": sighting.name,
-            "uid": sighting.uid,
-            "deletionTimestamp": sighting.deleting.then(|| text::time(now())),
-            "labels": sighting.labels,
+            "name": seen.name,
+            "uid": seen.uid,
+            "deletionTimestamp": seen.deleting.then(|| text::time(now())),
+            "labels": seen.labels,
         },
         "status": { "addresses": addresses.collect::<Vec<_>>(), "conditions": down },
     });

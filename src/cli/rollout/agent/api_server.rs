@@ -89,7 +89,8 @@ impl<'a> ApiServer<'a> {
         let Some(first) = failing.clone().next() else { return Ok(()) };
         let names = text::list(failing.map(|finding| &finding.name));
         let who = if via_api_server { "cannot reach" } else { "would not verify" };
-        Err(format!("the API server {who} {names} ({}: {})", first.name, first.condition))
+        let why = crate::condition::Condition::new(first.verdict.reason, &first.verdict.message);
+        Err(format!("the API server {who} {names} ({}: {why})", first.name))
     }
 }
 

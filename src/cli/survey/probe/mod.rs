@@ -137,7 +137,7 @@ impl Dialled {
                 Some(format!("the kubelet's key is not proven: {cause}"))
             }
             Err(ChainError::Untrusted(cause)) => {
-                let probed = Probed::NoCertificate(cause);
+                let probed = Probed::NoCertificate(cause.to_string());
                 return Handshake { probed, doubt: None, is_from_tls_server: true };
             }
         };

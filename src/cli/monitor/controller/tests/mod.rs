@@ -1,5 +1,6 @@
 //! When nodes are dialled, and what is shown of them.
 
+mod agreement;
 mod gate;
 mod troubles;
 mod world;
@@ -179,8 +180,8 @@ fn a_certificate_from_a_ca_that_the_api_server_may_trust_is_not_called_a_fault()
         let mut world = World::new(1, 1).settled();
         let node = world.monitors[0].controller.nodes.get_mut("n1").unwrap();
         let finding = node.finding.as_mut().unwrap();
-        finding.condition.reason = Reason::UntrustedIssuer;
-        finding.is_doubtful = is_doubtful;
+        finding.verdict.reason = Reason::UntrustedIssuer;
+        finding.verdict.is_certain = !is_doubtful;
         assert_eq!(world.reason(1), Some(expected), "{case}");
     }
 }

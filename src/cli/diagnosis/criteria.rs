@@ -1,0 +1,292 @@
+//! Whether the API server would accept what a node serves, and how sure that is.
+
+use std::time::SystemTime;
+
+use super::assumptions::{Assumptions, Authority, Certainty, Order};
+use super::cure::Cure;
+use super::evidence::{Evidence, OtherAddress};
+use super::verdict::Verdict;
+use crate::certificate::{Assessment, Fault, Names, Profile, Requirements, Trust};
+use crate::cli::view::{Handshake, Node, Probed, RelayFailure, Relayed};
+use crate::node::AddressType::{self, ExternalIP, Hostname, InternalIP};
+use crate::node::Endpoint;
+use crate::{Certificate, Reason, text};
+
+/// What every node is held to.
+pub(crate) struct Criteria<'a> {
+    order: &'a Order,
+    authority: &'a Authority,
+    /// The API server's.
+    minor_version: Option<u32>,
+    /// The question is what the API server does now. With another CA or order than its own, the
+    /// question is what it would do.
+    is_about_today: bool,
+    /// Any one API server speaks for the others.
+    api_servers_verify_alike: bool,
+    pub(super) now: SystemTime,
+}
+
+impl Assumptions {
+    pub(crate) fn criteria(&self, now: SystemTime) -> Criteria<'_> {
+        Criteria {
+            order: &self.order,
+            authority: &self.authority,
+            minor_version: self.facts.minor_version,
+            is_about_today: self.is_about_today,
+            api_servers_verify_alike: self.facts.api_servers_verify_alike(),
+            now,
+        }
+    }
+}
+
+impl Verdict {
+    /// What `check` would say of this handshake, for an API server that dials `host` and trusts
+    /// `trust`. Like the API server, it does not mind whose name is in the subject.
+    #[cfg_attr(not(test), expect(dead_code, reason = "the agent does not use it yet"))]
+    pub(crate) fn of_handshake(
+        handshake: Handshake,
+        host: &str,
+        trust: &Trust,
+        now: SystemTime,
+    ) -> Self {
+        let criteria = Criteria {
+            order: &Order::default(),
+            authority: &Authority::given(trust.clone(), String::new()),
+            minor_version: None,
+            is_about_today: false,
+            api_servers_verify_alike: false,
+            now,
+        };
+        criteria.judge(&Evidence {
+            endpoint: Some(Endpoint { host: host.to_owned(), port: 0, is_fallback: false }),
+            direct: Some(handshake),
+            ..Evidence::new(Node::default())
+        })
+    }
+}
+
+impl Criteria<'_> {
+    /// The verdict on what was seen, before any root cause is looked for.
+    pub(crate) fn judge(&self, evidence: &Evidence) -> Verdict {
+        let message = match evidence.relayed {
+            Some(Relayed::Reached) => "the API server reaches it",
+            _ => "its certificate verifies",
+        };
+        self.verify(evidence).err().unwrap_or_else(|| Verdict::certain(Reason::Ready, message))
+    }
+
+    /// `Ok` if the node is known to verify.
+    fn verify(&self, evidence: &Evidence) -> Result<(), Verdict> {
+        let Some(relayed) = &evidence.relayed else {
+            return self.judge_direct(evidence);
+        };
+        let was_seen = evidence.direct.as_ref().is_some_and(|it| it.was_answered());
+        let direct = was_seen.then(|| self.judge_direct(evidence));
+        let is_settled = self.is_about_today && self.api_servers_verify_alike;
+        match (direct, relayed) {
+            // It knows its own CAs better than the cluster shows them.
+            (Some(Err(ours)), Relayed::Reached) if is_settled && ours.cure.is_about_other_ca() => {
+                Ok(())
+            }
+            (Some(Err(ours)), _) if ours.is_certain => Err(ours),
+            (Some(direct), _) if !self.is_about_today => direct,
+            (_, Relayed::Reached) if is_settled => Ok(()),
+            (Some(direct), Relayed::Reached | Relayed::Forbidden(_)) => direct,
+            (None, Relayed::Reached) => {
+                let message = "the API server reaches it, but is not known to verify it";
+                Err(undetermined(message).with_cure(Cure::SeeTheCertificate))
+            }
+            (None, Relayed::Forbidden(words)) => {
+                Err(undetermined(words).with_cure(Cure::Usual(Reason::Forbidden)))
+            }
+            (direct, Relayed::Failed(failure)) => {
+                let theirs = self.judge_relayed(failure, evidence);
+                match direct {
+                    Some(Err(ours)) if ours.reason != Reason::Undetermined => {
+                        Err(Verdict { is_certain: theirs.is_certain, ..ours })
+                    }
+                    Some(Err(ours)) if !theirs.is_certain => Err(ours),
+                    _ => Err(theirs),
+                }
+            }
+        }
+    }
+
+    /// Go stops at the first fault, so the certificate is the better witness if it was seen.
+    fn judge_relayed(&self, failure: &RelayFailure, evidence: &Evidence) -> Verdict {
+        let served = evidence.served();
+        if let Some(served) = served
+            && let Some(dialled) = failure.dialled(&evidence.node.addresses)
+            && let Some(fault) = self.fault(served, &dialled.address)
+            && fault.reason() != Reason::Undetermined
+        {
+            return Verdict { is_certain: true, ..self.explain(&fault, served, &dialled.address) };
+        }
+        let reason = failure.reason;
+        let message = format!("the API server says {}", text::quoted(&failure.words));
+        let cure = match reason {
+            Reason::Unreachable => return Verdict::doubtful(reason, message),
+            Reason::NoCertificate | Reason::NoMatchingAddress => Cure::Usual(reason),
+            _ if served.is_none() => Cure::SeeTheCertificate,
+            Reason::UntrustedIssuer => Cure::OtherSigner,
+            _ => Cure::Usual(reason),
+        };
+        Verdict { reason, message, cure, is_certain: true }
+    }
+
+    /// The first fault of a certificate, for a client that dials `host`.
+    pub(super) fn fault(&self, certificate: &Certificate, host: &str) -> Option<Fault> {
+        let required = Requirements {
+            profile: Profile::SERVING,
+            node_name: None,
+            names: Names::Dialled(host),
+            trust: self.authority.trust.as_ref().map(|trust| trust as _),
+        };
+        Assessment::new(certificate, &required, self.now).faults(self.now).next()
+    }
+
+    fn judge_direct(&self, evidence: &Evidence) -> Result<(), Verdict> {
+        let node = &evidence.node;
+        let (Some(endpoint), Some(handshake)) = (&evidence.endpoint, &evidence.direct) else {
+            return Err(undialled(node));
+        };
+        if let Some(OtherAddress::AnswersOtherwise(other)) = &evidence.other_address {
+            let [one, other] = [&endpoint.host, other].map(|host| text::printable(host));
+            return Err(order_unknown(&format!("{one} and {other} answer differently")));
+        }
+        let served = match (&handshake.probed, &handshake.doubt) {
+            (Probed::Served(served), _) => served,
+            (Probed::NoCertificate(_), Some(doubt)) => {
+                return Err(undetermined(doubt));
+            }
+            (Probed::NoCertificate(cause), None) => {
+                let message = format!("the kubelet gave no usable certificate: {cause}");
+                return Err(Verdict::certain(Reason::NoCertificate, message));
+            }
+            (Probed::Unreachable(cause), _) => {
+                let message = format!("the dial failed from here: {cause}");
+                return Err(Verdict::doubtful(Reason::Unreachable, message));
+            }
+        };
+
+        let fault = self.fault(served, &endpoint.host);
+        let is_about_names = matches!(fault, None | Some(Fault::HostNotCovered { .. }));
+        if is_about_names {
+            self.judge_other_addresses(node, served)?;
+        }
+        if let Some(fault) = fault {
+            return Err(self.explain(&fault, served, &endpoint.host));
+        }
+        if let Some(doubt) = &handshake.doubt {
+            return Err(undetermined(doubt));
+        }
+        if let Some(OtherAddress::Silent(other)) = &evidence.other_address {
+            let [one, other] = [&endpoint.host, other].map(|host| text::printable(host));
+            let what = format!("it verifies at {one}, but {other} cannot be dialled from here");
+            return Err(order_unknown(&what));
+        }
+        match &self.authority.certainty {
+            Certainty::Doubted(doubt) => {
+                let message = format!("it verifies with {}, but {doubt}", self.authority.source);
+                Err(undetermined(message).with_cure(Cure::NameTheAuthority))
+            }
+            Certainty::Known | Certainty::Likely => Ok(()),
+        }
+    }
+
+    /// Holds the certificate to the other addresses that an API server may dial.
+    fn judge_other_addresses(&self, node: &Node, served: &Certificate) -> Result<(), Verdict> {
+        for order in &self.order.others {
+            let host = node.endpoint(order).ok_or_else(|| undialled(node))?.host;
+            if let Some(fault @ Fault::HostNotCovered { .. }) = self.fault(served, &host) {
+                return Err(self.explain(&fault, served, &host));
+            }
+        }
+        if !self.order.is_guess {
+            return Ok(());
+        }
+        let (covered, lacking) =
+            possible_hosts(node).partition::<Vec<_>, _>(|it| served.covers(it));
+        if covered.is_empty() {
+            return Ok(());
+        }
+        if node.endpoint(&[InternalIP, ExternalIP, Hostname]).is_none() {
+            let what = "the Node has only DNS addresses, which many orders leave out";
+            return Err(order_unknown(what));
+        }
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let [covered, lacking] =
+            [covered, lacking].map(|hosts| text::list(hosts.iter().map(|it| text::printable(it))));
+        let what = format!("the served certificate covers {covered} and lacks {lacking}");
+        Err(order_unknown(&what))
+    }
+
+    fn explain(&self, fault: &Fault, served: &Certificate, host: &str) -> Verdict {
+        let mut verdict = Verdict::of_fault(fault, served, "the served certificate", self.now);
+        if *fault == Fault::KubeletDefault && self.now > served.not_after() {
+            let end = text::moment(served.not_after(), self.now);
+            verdict.message += &format!(", and expired at {end}");
+        }
+        // The API server refuses a placeholder for its issuer.
+        if *fault == Fault::Placeholder {
+            verdict.reason = Reason::UntrustedIssuer;
+        }
+        if let Fault::Malformed { cause } | Fault::UntrustedIssuer { cause, .. } = fault
+            && cause.is_negative_serial
+            && self.minor_version.is_none_or(|minor| minor < REFUSES_NEGATIVE_SERIALS)
+        {
+            return undetermined(format!(
+                "{}, which an API server before 1.{REFUSES_NEGATIVE_SERIALS} may accept",
+                verdict.message
+            ));
+        }
+
+        // No CA would mend a date or a name. With a guessed order, another name may be dialled.
+        let is_in_date = (served.not_before()..=served.not_after()).contains(&self.now);
+        let is_hopeless = !is_in_date || (!self.order.is_guess && !served.covers(host));
+        if fault.reason() == Reason::UntrustedIssuer && !is_hopeless {
+            match &self.authority.certainty {
+                Certainty::Known => {}
+                Certainty::Likely => verdict.is_certain = !verdict.cure.is_about_other_ca(),
+                Certainty::Doubted(doubt) => {
+                    verdict.message += &format!("; {doubt}");
+                    verdict.is_certain = false;
+                }
+            }
+        }
+        verdict
+    }
+}
+
+fn undetermined(message: impl Into<String>) -> Verdict {
+    Verdict::doubtful(Reason::Undetermined, message)
+}
+
+fn order_unknown(what: &str) -> Verdict {
+    undetermined(format!("{what}, and it is not known which address the API server dials"))
+        .with_cure(Cure::NameTheOrder)
+}
+
+/// The first address of each type, which is each that some order would pick.
+fn possible_hosts(node: &Node) -> impl Iterator<Item = String> {
+    let kinds = AddressType::DEFAULT_PREFERENCE.iter();
+    kinds.filter_map(|kind| Some(node.endpoint(&[*kind])?.host))
+}
+
+fn undialled(node: &Node) -> Verdict {
+    let message = if node.addresses.is_empty() {
+        "the API server finds no address to dial".to_owned()
+    } else if !node.has_possible_port() {
+        let message = "the Node reports a kubelet port above 65535";
+        return Verdict::certain(Reason::Unreachable, message);
+    } else {
+        let types = text::list(node.addresses.iter().map(|entry| entry.kind));
+        format!("the Node's address types are only {types}")
+    };
+    Verdict::certain(Reason::NoMatchingAddress, message)
+}
+
+/// The first minor version that is built with the defaults of Go 1.23.
+const REFUSES_NEGATIVE_SERIALS: u32 = 32;
