@@ -1,6 +1,17 @@
-//! The raw DER values that x509-parser does not hand out.
+//! A certificate's DER: parsed by x509-parser, and the raw values that it does not hand out.
 
+use rustls::pki_types::CertificateDer;
 use x509_parser::asn1_rs::{Any, FromDer};
+use x509_parser::prelude::X509Certificate;
+
+use crate::Error;
+
+pub(super) fn parse_x509<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
+    match X509Certificate::from_der(der) {
+        Ok(([], certificate)) => Ok(certificate),
+        _ => Err(Error::invalid("a CERTIFICATE block does not hold an X.509 certificate")),
+    }
+}
 
 /// The values that follow one another in `bytes`. `None` if they are not DER, whose lengths are as
 /// short as they can be.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustls::pki_types::CertificateDer;
-use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Name};
+use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Name};
 
+use super::der::parse_x509;
 use super::profile::Purposes;
-use super::{ChainError, Name, Profile, pem, trust};
+use super::trust::{ChainError, check_served};
+use super::{Name, Profile, pem};
 use crate::{Error, clock, crypto, node, text};
 
 /// A certificate with its intermediates, and without its key. It is cheap to clone.
@@ -70,7 +72,7 @@ impl Certificate {
             public_key: leaf.public_key().raw.to_vec(),
             purposes: Purposes::of(leaf),
             issuer_id: issuer_id(leaf),
-            syntax: trust::check_served(&parsed),
+            syntax: check_served(&parsed),
             chain: chain.clone(),
         })))
     }
@@ -236,13 +238,6 @@ fn only(values: &[Option<String>]) -> Option<&str> {
     match values {
         [value] => value.as_deref(),
         _ => None,
-    }
-}
-
-pub(super) fn parse_x509<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
-    match X509Certificate::from_der(der) {
-        Ok(([], certificate)) => Ok(certificate),
-        _ => Err(Error::invalid("a CERTIFICATE block does not hold an X.509 certificate")),
     }
 }
 

@@ -86,20 +86,6 @@ impl Key {
     pub(super) fn der(&self) -> &PrivateKeyDer<'static> {
         &self.0
     }
-
-    pub(crate) fn to_pem(&self) -> Zeroizing<String> {
-        let label = match &*self.0 {
-            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
-            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
-            _ => "PRIVATE KEY",
-        };
-        Zeroizing::new(super::pem::encode(label, self.0.secret_der()))
-    }
-
-    /// `public` and then the key, as one file holds them.
-    pub(crate) fn appended_to(&self, public: &str) -> Zeroizing<String> {
-        Zeroizing::new([public, &self.to_pem()].concat())
-    }
 }
 
 impl Clone for Key {

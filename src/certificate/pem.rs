@@ -59,6 +59,22 @@ impl Blocks {
     }
 }
 
+impl Key {
+    pub(crate) fn to_pem(&self) -> Zeroizing<String> {
+        let label = match self.der() {
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        Zeroizing::new(encode(label, self.der().secret_der()))
+    }
+
+    /// `public` and then the key, as one file holds them.
+    pub(crate) fn appended_to(&self, public: &str) -> Zeroizing<String> {
+        Zeroizing::new([public, &self.to_pem()].concat())
+    }
+}
+
 /// One block, with 64 characters a line.
 pub(crate) fn encode(label: &str, der: &[u8]) -> String {
     // Sized in advance, so that growing leaves no copy of a key behind.

@@ -26,37 +26,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind as FlagError;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::SignalKind;
 
 use crate::{Error, ErrorKind};
-use commands::Command;
-use logging::LogFormat;
-
-/// Gets, rotates, approves and checks Kubernetes kubelet certificates
-#[derive(Parser)]
-#[command(name = "kubelet-certs", version, after_help = EXAMPLES)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    /// How logs are written to standard error
-    #[arg(
-        long,
-        global = true,
-        value_name = "FORMAT",
-        default_value = "text",
-        ignore_case = true,
-        display_order = 100
-    )]
-    log_format: LogFormat,
-}
-
-const EXAMPLES: &str = "\
-Examples:
-  kubelet-certs run --standalone --once --cert-dir ./pki   Get a certificate with no cluster
-  kubelet-certs check                                      See which nodes verify, and why not
-  kubelet-certs approve --once --dry-run                   See what the approver would do";
+use commands::{Cli, Command};
 
 /// Runs the command. The exit status is 0 on success, 1 on failure and 2 on a wrong call.
 pub fn main() -> ExitCode {

@@ -15,7 +15,8 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use super::connector::Http;
-use super::credentials::{Credentials, Reading, Version, public_keys};
+use super::credentials::{Credentials, Version, public_keys};
+use super::source::Reading;
 use super::{ApiError, Source, exec, transport};
 use crate::certificate::unsupported_algorithm;
 use crate::{Error, ErrorKind, files, text};

@@ -18,7 +18,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::proxy::{Protocol, Proxy};
-use super::transport::port;
+use super::url::port;
 
 pub(super) type Connector = BoxCloneSyncService<Uri, Socket, BoxError>;
 

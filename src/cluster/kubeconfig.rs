@@ -7,9 +7,24 @@ use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 use super::credentials::Reader;
 use crate::{Error, ErrorKind, text};
 
+/// The cluster and the user that these files give for the named context, or for the current one.
+pub(super) fn load(
+    paths: &[PathBuf],
+    context: Option<&str>,
+    reader: &mut Reader,
+) -> Result<(Cluster, AuthInfo), Error> {
+    select(merge(paths, reader)?, context).map_err(|error| locate(error, paths))
+}
+
+/// Says which kubeconfig an error is about.
+pub(super) fn locate(error: Error, paths: &[PathBuf]) -> Error {
+    let paths = text::list(paths.iter().map(|path| path.display()));
+    error.about(format_args!("kubeconfig {paths}"))
+}
+
 /// Merges kubeconfigs. As in kubectl, the first file to set a thing decides it, and files that are
 /// missing are passed over unless all are.
-pub(super) fn merge(paths: &[PathBuf], reader: &mut Reader) -> Result<Kubeconfig, Error> {
+fn merge(paths: &[PathBuf], reader: &mut Reader) -> Result<Kubeconfig, Error> {
     let mut merged = None;
     let mut why_none = Error::invalid("no kubeconfig is named; use --kubeconfig");
     for path in paths {
@@ -29,11 +44,7 @@ pub(super) fn merge(paths: &[PathBuf], reader: &mut Reader) -> Result<Kubeconfig
     merged.ok_or(why_none)
 }
 
-/// The cluster and the user of the named context, or of the current one.
-pub(super) fn select(
-    config: Kubeconfig,
-    context: Option<&str>,
-) -> Result<(Cluster, AuthInfo), Error> {
+fn select(config: Kubeconfig, context: Option<&str>) -> Result<(Cluster, AuthInfo), Error> {
     let contexts = text::list(config.contexts.iter().map(|named| &named.name));
     let lacks = |what: String| Error::invalid(format!("{what}; the contexts are: {contexts}"));
     let name = context.or(config.current_context.as_deref()).filter(|name| !name.is_empty());

@@ -15,22 +15,24 @@ pub(crate) mod objects;
 mod own_node;
 mod proxy;
 mod signer;
+mod source;
 mod transport;
+mod url;
 mod verifier;
 mod watch;
 
 pub(crate) use api::Api;
 pub use client::Bootstrap;
 pub(crate) use client::{ClientSigner, Identity, NodeKubeconfig};
-pub(crate) use credentials::Source;
 pub(crate) use error::ApiError;
 pub(crate) use events::ClusterEvent;
-#[cfg(feature = "kube-5")]
-pub(crate) use host_client::HostClient;
 #[cfg(feature = "cli")]
 pub(crate) use objects::path_segment;
 pub(crate) use own_node::OwnNode;
 pub(crate) use signer::CsrSigner;
+#[cfg(feature = "kube-5")]
+pub(crate) use source::HostClient;
+pub(crate) use source::Source;
 #[cfg(feature = "cli")]
-pub(crate) use transport::host;
+pub(crate) use url::host;
 pub(crate) use watch::{Change, Selection, Versioned};

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 use zeroize::Zeroizing;
 
-use super::transport::{host, port};
+use super::url::{host, port};
 use crate::Error;
 
 #[derive(Clone)]

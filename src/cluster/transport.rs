@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::Request;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Request, Uri};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::Body;
 use kube::client::middleware::BaseUriLayer;
@@ -61,15 +61,6 @@ pub(super) fn client(
         })
         .service(http);
     Ok(kube::Client::new(service, "default"))
-}
-
-/// A URL's host, without the brackets around IPv6.
-pub(crate) fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
-}
-
-pub(super) fn port(url: &Uri) -> u16 {
-    url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 })
 }
 
 fn tls(credentials: &Credentials, provider: &Arc<CryptoProvider>) -> Result<Tls, Error> {

@@ -77,6 +77,13 @@ pub(crate) struct Built {
     pub(crate) folder: SharedFolder,
 }
 
+impl Manager {
+    /// Starts to set up a manager for the Node by this name, which is trimmed and lower-cased.
+    pub fn builder(node_name: impl Into<String>) -> Builder {
+        Builder::new(Some(node_name.into()))
+    }
+}
+
 impl Builder {
     /// With no name, the cluster's credentials give it.
     pub(crate) fn new(node_name: Option<String>) -> Self {

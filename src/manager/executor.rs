@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
+use super::Status;
 use super::files::Files;
-use super::{Orders, Status};
 use crate::certificate::{KeyedRequest, Pair, PairSlot, Profile};
 use crate::clock::{Clock, Now};
 use crate::condition::ConditionLog;
@@ -40,6 +40,13 @@ pub(super) struct Executor<S> {
     pub(super) status: watch::Sender<Status>,
     pub(super) metrics: Option<Recorder>,
     pub(super) log: ConditionLog,
+}
+
+/// What a handle can ask of the task.
+#[derive(Default)]
+pub(super) struct Orders {
+    pub(super) renew: Notify,
+    pub(super) stop: Notify,
 }
 
 /// A call to the signer that is under way.

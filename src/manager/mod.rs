@@ -22,11 +22,12 @@ use std::task::{Context, Poll};
 
 use rustls::client::ResolvesClientCert;
 use rustls::server::ResolvesServerCert;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 pub use builder::Builder;
 #[cfg(feature = "cli")]
 pub(crate) use builder::Built;
+use executor::Orders;
 #[cfg(feature = "cli")]
 pub(crate) use files::SharedFolder;
 use resolver::Resolver;
@@ -46,19 +47,7 @@ pub struct Manager {
     api: Option<crate::cluster::Api>,
 }
 
-/// What a handle can ask of the task.
-#[derive(Default)]
-struct Orders {
-    renew: Notify,
-    stop: Notify,
-}
-
 impl Manager {
-    /// Starts to set up a manager for the Node by this name, which is trimmed and lower-cased.
-    pub fn builder(node_name: impl Into<String>) -> Builder {
-        Builder::new(Some(node_name.into()))
-    }
-
     /// A resolver for [`rustls::ConfigBuilder::with_cert_resolver`] that always has the newest
     /// certificate.
     ///

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::request::{Request, Work};
+use super::work::{Request, Work};
 use super::{Rotation, Stage};
 use crate::certificate::PendingRequest;
 use crate::clock::Now;

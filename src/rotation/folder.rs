@@ -2,94 +2,14 @@
 
 use std::time::Duration;
 
-use super::request::Work;
+use super::folder_view::Emptied;
+use super::work::Work;
 use super::{Action, Rotation, Write};
 use crate::backoff::Retry;
 use crate::certificate::{Fault, FolderContents, Pair, Records, SavedState};
 use crate::clock::Now;
 use crate::condition::Condition;
-use crate::{Certificate, Error, Reason};
-
-/// What the folder held when it was last inspected or written.
-#[derive(Debug)]
-pub(super) struct FolderView {
-    linked: Option<Certificate>,
-    has_key_files: bool,
-    records: Records,
-    lacks_split_files: bool,
-    lacks_kept_files: bool,
-    /// It is written once, so that one that is removed later stays gone.
-    must_write_kubeconfig: bool,
-    /// A crash may have left a change half done, so each is written once at the start.
-    must_rewrite_pair: bool,
-    must_rewrite_records: bool,
-    /// Set from when its keys were seen to be gone until they are written again or forgotten.
-    emptied: Option<Emptied>,
-    /// The write that is under way.
-    writing: Option<Write>,
-    /// The last inspection worked.
-    is_inspectable: bool,
-    pub(super) trouble: Option<Condition>,
-    retry: Retry,
-    /// The files that follow from the pair fail apart from it, and cannot hold up a renewal.
-    pub(super) side_file_trouble: Option<Condition>,
-    side_file_retry: Retry,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Emptied {
-    /// It may be the start of a reset, so nothing is written before this time.
-    WaitingUntil(Duration),
-    Restoring,
-}
-
-impl FolderView {
-    pub(super) fn new(contents: &FolderContents, must_write_kubeconfig: bool) -> Self {
-        Self {
-            linked: contents.linked.as_ref().map(|pair| pair.certificate.clone()),
-            has_key_files: contents.has_key_files,
-            records: contents.records.clone(),
-            lacks_split_files: contents.lacks_split_files,
-            lacks_kept_files: contents.lacks_kept_files,
-            must_write_kubeconfig,
-            must_rewrite_pair: true,
-            must_rewrite_records: true,
-            emptied: None,
-            writing: None,
-            is_inspectable: true,
-            trouble: None,
-            retry: Retry::default(),
-            side_file_trouble: None,
-            side_file_retry: Retry::default(),
-        }
-    }
-
-    pub(super) fn deadlines(&self) -> impl Iterator<Item = Duration> + use<> {
-        self.restore_at().into_iter().chain([self.retry.next(), self.side_file_retry.next()])
-    }
-
-    pub(super) fn may_write(&self, now: Now) -> bool {
-        now.mono >= self.retry.next()
-    }
-
-    /// The time for which an emptied folder waits.
-    pub(super) fn restore_at(&self) -> Option<Duration> {
-        match self.emptied {
-            Some(Emptied::WaitingUntil(time)) => Some(time),
-            _ => None,
-        }
-    }
-
-    /// The link and the files behind it are another program's.
-    pub(super) fn leave_link_alone(&mut self) {
-        self.must_rewrite_pair = false;
-    }
-
-    fn recover(&mut self) {
-        self.trouble = None;
-        self.retry = Retry::default();
-    }
-}
+use crate::{Error, Reason};
 
 impl Rotation {
     /// Whether there is a certificate, and it is the one behind the link.

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::current::Current;
-use super::folder::FolderView;
+use super::current_pair::Current;
+use super::folder_view::FolderView;
 use super::node::Node;
 use super::pace::{Bucket, remaining_wait};
-use super::request::Work;
+use super::work::Work;
 use super::{
     Action, Authorities, Cluster, Event, Inspection, Kubeconfig, NodeReport, Pacing, Settings,
 };

@@ -8,20 +8,26 @@
 //! - `request`: when a request is made, followed and given up, and whether its answer is taken.
 //! - `folder`: what is written, and what becomes of a folder that somebody else has changed.
 //! - `condition`: what the outside is told.
+//!
+//! The parts of its state are in `current_pair`, `work` and `folder_view`.
 
 mod condition;
 mod current;
+mod current_pair;
 mod folder;
+mod folder_view;
 mod machine;
 mod node;
 mod pace;
 mod reply;
 mod request;
 mod schedule;
+mod settings;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,28 +40,10 @@ pub use reply::SignerError;
 pub(crate) use reply::{Reply, Stage};
 #[cfg(feature = "cli")]
 pub(crate) use schedule::{planned_renewal, renewal_window};
+pub(crate) use settings::Settings;
 
-use crate::certificate::{
-    ClusterId, FolderContents, KeyedRequest, Pair, Profile, Records, VerifyChain,
-};
-use crate::{Error, FeatureGates, Name, Reason};
-
-/// What does not change while a rotation lives.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub(crate) profile: &'static Profile,
-    pub(crate) pacing: Pacing,
-    pub(crate) gates: FeatureGates,
-    /// Whether to store a placeholder whenever the node has no pair.
-    pub(crate) wants_placeholder: bool,
-    /// Whether a stock kubelet that has stored a pair in the folder may still be renewing it.
-    pub(crate) is_beside_kubelet: bool,
-    /// Whether it is here only to get a stock kubelet one new pair. It then asks at once, writes no
-    /// pair but its answer, and gives way to any that the kubelet stores.
-    pub(crate) is_guest: bool,
-    /// Whether to have the kubeconfig name the current link, once a good pair is behind that.
-    pub(crate) writes_kubeconfig: bool,
-}
+use crate::certificate::{ClusterId, FolderContents, KeyedRequest, Pair, Records, VerifyChain};
+use crate::{Error, Name, Reason};
 
 /// Something that happened.
 #[derive(Debug)]

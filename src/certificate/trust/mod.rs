@@ -22,7 +22,7 @@ use error::all;
 pub(crate) use error::{ChainError, Objection};
 pub(super) use syntax::check_served;
 
-use super::issued::parse_x509;
+use super::der::parse_x509;
 use super::pem::Blocks;
 use super::{Certificate, Profile};
 use crate::Error;

@@ -12,8 +12,7 @@ use x509_parser::prelude::{
 use super::constraints::NameConstraints;
 use super::error::{ChainError, Objection, all};
 use super::signature::{LARGEST_RSA, rsa_bits};
-use crate::certificate::der;
-use crate::certificate::issued::parse_x509;
+use crate::certificate::der::{self, parse_x509};
 
 pub(super) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, ChainError> {
     parse_x509(der).or_else(|_| ChainError::undetermined("a certificate cannot be parsed"))

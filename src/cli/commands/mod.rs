@@ -13,10 +13,35 @@ mod status;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{CommandFactory, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{Cli, flags, host, output, rollout};
+use super::logging::LogFormat;
+use super::{flags, host, output, rollout};
 use crate::Error;
+
+/// Gets, rotates, approves and checks Kubernetes kubelet certificates
+#[derive(Parser)]
+#[command(name = "kubelet-certs", version, after_help = EXAMPLES)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    /// How logs are written to standard error
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        display_order = 100
+    )]
+    pub(super) log_format: LogFormat,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  kubelet-certs run --standalone --once --cert-dir ./pki   Get a certificate with no cluster
+  kubelet-certs check                                      See which nodes verify, and why not
+  kubelet-certs approve --once --dry-run                   See what the approver would do";
 
 #[derive(Subcommand)]
 pub(super) enum Command {

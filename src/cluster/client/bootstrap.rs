@@ -6,8 +6,8 @@ use kube::config::{AuthInfo, Cluster};
 use secrecy::SecretString;
 
 use crate::Error;
-use crate::cluster::Source;
 use crate::cluster::credentials::Reader;
+use crate::cluster::kubeconfig;
 
 /// What a node files its request with while it has no valid client certificate.
 ///
@@ -55,7 +55,7 @@ impl Bootstrap {
     pub(super) fn select(&self, reader: &mut Reader) -> Result<(Option<Cluster>, AuthInfo), Error> {
         match &self.0 {
             Origin::Kubeconfig(path) => {
-                let (cluster, user) = Source::file(path.clone()).select(reader)?;
+                let (cluster, user) = kubeconfig::load(std::slice::from_ref(path), None, reader)?;
                 Ok((Some(cluster), user))
             }
             Origin::Token(token, cluster) => {

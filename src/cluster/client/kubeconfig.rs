@@ -1,4 +1,4 @@
-//! Reads the node's own kubeconfig, which may not exist yet, and calls its cluster as any identity.
+//! Reads the node's own kubeconfig, which may not exist yet, for any identity in its cluster.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,13 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kube::config::{AuthInfo, Cluster};
 use rustls::crypto::CryptoProvider;
-use serde::de::IgnoredAny;
 
 use super::Bootstrap;
 use crate::certificate::{Pair, PairSlot, Profile};
 use crate::cluster::credentials::{Reader, cluster_id};
-use crate::cluster::objects::NODES;
-use crate::cluster::{Api, ApiError, Selection, Source};
+use crate::cluster::kubeconfig::load;
 use crate::store::names::CURRENT;
 use crate::{Error, ErrorKind, files, text};
 
@@ -105,26 +103,10 @@ impl NodeKubeconfig {
     /// The certificate folder whose current link a kubeconfig names, if it names one.
     #[cfg(feature = "cli")]
     pub(crate) fn named_folder(path: &Path) -> Option<PathBuf> {
-        let (_, user) = Source::file(path.to_owned()).select(&mut Reader::default()).ok()?;
+        let (_, user) = load(&[path.to_owned()], None, &mut Reader::default()).ok()?;
         let file = PathBuf::from(user.client_certificate?);
         let is_link = file.ends_with(CURRENT.of(Profile::CLIENT));
         absolute(&file).ok()?.parent().filter(|_| is_link).map(Path::to_owned)
-    }
-
-    pub(crate) fn source(self: &Arc<Self>, identity: Identity) -> Source {
-        Source::Node(self.clone(), identity)
-    }
-
-    /// Asks the API server whether it takes `pair` for a node's. An error says nothing either way.
-    pub(crate) async fn is_accepted(self: &Arc<Self>, pair: &Pair) -> Result<bool, ApiError> {
-        let api = Api::new(self.source(Identity::of(pair)), self.provider.clone());
-        // Every node may ask for its own Node by name, whether or not that exists.
-        let name = pair.certificate.node_name().unwrap_or_default();
-        match Selection::<IgnoredAny>::new(NODES).named(name).list(&api, drop).await {
-            Ok(_) => Ok(true),
-            Err(error) if error.code() == Some(401) => Ok(false),
-            Err(error) => Err(error),
-        }
     }
 
     /// The node's cluster, and the user of `identity`. A pair is no part of that user.
@@ -178,7 +160,7 @@ impl NodeKubeconfig {
         &self,
         reader: &mut Reader,
     ) -> Result<Option<(Cluster, AuthInfo)>, Error> {
-        match Source::file(self.path.clone()).select(reader) {
+        match load(std::slice::from_ref(&self.path), None, reader) {
             Ok(selected) => {
                 self.has_existed.store(true, Ordering::Relaxed);
                 Ok(Some(selected))

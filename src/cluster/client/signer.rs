@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
+
 use super::{Identity, NodeKubeconfig};
 use crate::certificate::{Pair, PairSlot};
 use crate::clock::Clock;
-use crate::cluster::{Api, ApiError, CsrSigner};
+use crate::cluster::objects::NODES;
+use crate::cluster::{Api, ApiError, CsrSigner, Selection};
 use crate::condition::Condition;
 use crate::{Answer, Progress, Reason, Signer, SignerError, SigningRequest, files};
 
@@ -32,6 +35,20 @@ impl Signer for ClientSigner {
     ) -> Result<Answer, SignerError> {
         self.call(request, |signer| async move { signer.follow(request, None, progress).await })
             .await
+    }
+}
+
+impl NodeKubeconfig {
+    /// Asks the API server whether it takes `pair` for a node's. An error says nothing either way.
+    pub(crate) async fn is_accepted(self: &Arc<Self>, pair: &Pair) -> Result<bool, ApiError> {
+        let api = Api::new(self.source(Identity::of(pair)), self.provider.clone());
+        // Every node may ask for its own Node by name, whether or not that exists.
+        let name = pair.certificate.node_name().unwrap_or_default();
+        match Selection::<IgnoredAny>::new(NODES).named(name).list(&api, drop).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some(401) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 }
 

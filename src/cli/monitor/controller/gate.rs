@@ -3,86 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dials::Lane;
-use super::node::{TrackedNode, explain, reported_reason};
-use super::queue::Queue;
-use super::{Action, Change, Controller, NodeCondition, Trouble, Write, WriteError};
+use super::node::{TrackedNode, condition_for, explain, reported_reason};
+use super::outbox::WriteKind;
+use super::queue::Lane;
+use super::{Action, Change, Controller, Trouble, Write, WriteError};
 use crate::Reason;
 use crate::backoff::Retry;
-use crate::cli::diagnosis::{Answer, Cure, Finding};
+use crate::cli::diagnosis::Answer;
 use crate::clock::Now;
 use crate::cluster::ClusterEvent;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum WriteKind {
-    Condition,
-    Taint,
-    Event,
-}
-
-/// The writes of one kind. A kind that is refused does not hold up the others.
-pub(super) struct Outbox {
-    queue: Queue,
-    retry: Retry,
-    /// The node whose write failed last, unless one has succeeded since.
-    last_refused: Option<Arc<str>>,
-}
-
-/// What has been written about one node.
-#[derive(Default)]
-pub(super) struct WriteState {
-    /// The version that was last patched. The next patch waits until the watch shows a newer one.
-    patched_version: Option<Box<str>>,
-    /// The Node has had the condition that we last wanted it to have, whatever it has now.
-    last_agreed: Option<NodeCondition>,
-    /// When it was last seen to have it.
-    agreed_at: Duration,
-    /// What the last Event said, and when.
-    announced: Option<((Reason, Cure), Duration)>,
-    is_announcing: bool,
-    /// For each kind, when the node will have its whole allowance of writes again.
-    allowance_full_at: [Duration; 3],
-    /// For each kind, when a write that failed may be tried again.
-    retry_at: [Duration; 3],
-}
-
-impl WriteState {
-    /// What another replica saw before the Node changed counts no more.
-    pub(super) fn stop_yielding(&mut self) {
-        self.last_agreed = None;
-    }
-}
-
-impl WriteKind {
-    const ALL: [Self; 3] = [Self::Condition, Self::Taint, Self::Event];
-
-    pub(super) fn outboxes() -> [Outbox; 3] {
-        Self::ALL.map(|kind| {
-            let spacing = Duration::from_millis(if kind == Self::Event { 50 } else { 10 });
-            Outbox {
-                queue: Queue::new(WRITES_AT_ONCE, spacing),
-                retry: Retry::default(),
-                last_refused: None,
-            }
-        })
-    }
-
-    fn of(change: &Change) -> Self {
-        match change {
-            Change::Condition { .. } => Self::Condition,
-            Change::Taints(_) => Self::Taint,
-            Change::Event { .. } => Self::Event,
-        }
-    }
-
-    fn verb(self) -> &'static str {
-        match self {
-            Self::Condition => "write the condition of",
-            Self::Taint => "remove the taint of",
-            Self::Event => "post an Event about",
-        }
-    }
-}
 
 impl Controller {
     /// Queues the writes that a node now calls for.
@@ -263,15 +192,8 @@ impl TrackedNode {
     }
 }
 
-pub(super) fn condition_for(finding: &Finding) -> NodeCondition {
-    let reason = reported_reason(finding);
-    let status = if reason == Reason::WrongNode { Answer::No } else { finding.verdict.verifies() };
-    NodeCondition { status, reason: Some(reason) }
-}
-
 /// The replica that overruled us may be gone, and its "yes" must not stand for ever.
 const LONGEST_YIELD: Duration = Duration::from_hours(1);
-const WRITES_AT_ONCE: usize = 8;
 /// A node gets five writes of a kind at once and then one a minute, however often it changes.
 const WRITE_COST: Duration = Duration::from_mins(1);
 const ALLOWANCE: Duration = Duration::from_mins(4);

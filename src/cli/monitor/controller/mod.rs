@@ -5,6 +5,7 @@ mod cluster;
 mod dials;
 mod gate;
 mod node;
+mod outbox;
 mod protocol;
 mod queue;
 mod reachability;
@@ -19,9 +20,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::{Cluster, Reading};
-use dials::{Lane, Lanes};
-use gate::{Outbox, WriteKind};
 use node::TrackedNode;
+use outbox::{Outbox, WriteKind};
+use queue::{Lane, Lanes};
 use reachability::Reachability;
 use requests::Requests;
 use troubles::{Trouble, Troubles};
@@ -254,6 +255,27 @@ impl Controller {
     fn outdate_findings(&mut self) -> Vec<Arc<str>> {
         self.nodes.values_mut().for_each(|node| node.revision += 1);
         self.nodes.keys().cloned().collect()
+    }
+
+    fn begin_trouble(&mut self, trouble: Trouble, cause: String, now: Now) {
+        if !self.has_trouble_like(trouble) {
+            self.actions.push(Action::Warn(cause.clone()));
+        }
+        self.troubles.entry(trouble).or_insert((now.mono, String::new())).1 = cause;
+    }
+
+    /// Returns whether it had begun.
+    fn end_trouble(&mut self, trouble: Trouble) -> bool {
+        let had_begun = self.troubles.remove(&trouble).is_some();
+        if had_begun && !self.has_trouble_like(trouble) {
+            self.actions.push(Action::Inform(trouble.relief().to_owned()));
+        }
+        had_begun
+    }
+
+    fn has_trouble_like(&self, trouble: Trouble) -> bool {
+        let is_alike = |other: &Trouble| other.is_about_reading() && trouble.is_about_reading();
+        self.troubles.contains_key(&trouble) || self.troubles.keys().any(is_alike)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dials::Lane;
-use super::gate::{WriteState, condition_for};
-use super::{Action, Dial, WatchedNode};
-use crate::cli::diagnosis::{Cure, Finding};
+use super::outbox::WriteState;
+use super::queue::Lane;
+use super::{Action, Dial, NodeCondition, WatchedNode};
+use crate::cli::diagnosis::{Answer, Cure, Finding};
 use crate::cli::view::{Distribution, RequestState};
 use crate::clock::{self, Now};
 use crate::{Reason, text};
@@ -238,6 +238,12 @@ pub(super) fn reported_reason(finding: &Finding) -> Reason {
         Reason::UntrustedIssuer if !finding.verdict.is_certain => Reason::Undetermined,
         reason => reason,
     }
+}
+
+pub(super) fn condition_for(finding: &Finding) -> NodeCondition {
+    let reason = reported_reason(finding);
+    let status = if reason == Reason::WrongNode { Answer::No } else { finding.verdict.verifies() };
+    NodeCondition { status, reason: Some(reason) }
 }
 
 /// The cause, and unless all is well, the cure.

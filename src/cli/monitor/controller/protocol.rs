@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dials::Lane;
+use super::queue::Lane;
 use crate::Reason;
 use crate::cli::diagnosis::{Answer, Assumptions, Cure, Evidence, Order};
 use crate::cli::survey::SeenRequest;

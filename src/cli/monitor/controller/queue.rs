@@ -4,6 +4,48 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// Why a node is dialled. Each lane has room of its own, so that a thousand nodes that time out
+/// cannot hold up one that has just joined.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Lane {
+    /// Something has just happened to it.
+    News,
+    /// It fails, and is tainted or had news a moment ago, so it is expected to verify soon.
+    Awaited,
+    /// It fails.
+    Retry,
+    /// Its turn has come, or the whole fleet's.
+    Routine,
+}
+
+pub(super) struct Lanes([Queue; 4]);
+
+impl Lanes {
+    pub(super) const ALL: [Lane; 4] = [Lane::News, Lane::Awaited, Lane::Retry, Lane::Routine];
+
+    pub(super) fn new() -> Self {
+        Self(Self::ALL.map(|lane| match lane {
+            Lane::News => Queue::new(64, Duration::ZERO),
+            Lane::Awaited => Queue::new(64, Duration::from_millis(5)),
+            // A whole fleet may fail for months, and must not cost a core.
+            Lane::Retry => Queue::new(64, Duration::from_millis(25)),
+            Lane::Routine => Queue::new(128, Duration::ZERO),
+        }))
+    }
+
+    pub(super) fn remove(&mut self, node: &str) {
+        self.0.iter_mut().for_each(|queue| queue.remove(node));
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.0.iter().filter_map(Queue::deadline).min()
+    }
+
+    pub(super) fn queue(&mut self, lane: Lane) -> &mut Queue {
+        &mut self.0[lane as usize]
+    }
+}
+
 pub(super) struct Queue {
     by_time: BTreeSet<(Duration, Arc<str>)>,
     due: HashMap<Arc<str>, Duration>,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::node::{TrackedNode, reported_reason};
+use super::outbox::WriteKind;
 use super::{Action, Controller, Trouble};
 use crate::Reason;
 use crate::cli::diagnosis::Verification;
@@ -44,6 +45,19 @@ impl Controller {
             nodes: self.nodes.values().filter_map(|node| view(node)).collect(),
             verification: self.verification(now).filter(|_| unread_since.is_none()),
             is_ready: self.problem().is_none(),
+        }
+    }
+
+    /// Why the monitor is not ready, if it is not.
+    pub(crate) fn problem(&self) -> Option<String> {
+        // Without Events, the metrics and the gate still work.
+        let mut troubles = self.troubles.iter();
+        match troubles.find(|(trouble, _)| **trouble != Trouble::Write(WriteKind::Event)) {
+            Some((_, (_, cause))) => Some(cause.clone()),
+            None if !self.has_dialled_all => {
+                Some("still dialling each node for the first time".into())
+            }
+            None => None,
         }
     }
 
