@@ -16,7 +16,7 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::logging::LogFormat;
-use super::{flags, host, output, rollout};
+use super::{flags, host, output};
 use crate::Error;
 
 /// Gets, rotates, approves and checks Kubernetes kubelet certificates
@@ -59,10 +59,11 @@ pub(super) enum Command {
         /// The change to make, as JSON
         task: String,
     },
-    /// Stop the host's kubelet so that its supervisor restarts it
+    /// Restart the host's kubelet
     ///
     /// It is meant for `run --on-change` in an image with no shell. It needs root and the host's
-    /// PID namespace, and a supervisor that is process 1 and restarts the kubelet when it exits.
+    /// PID namespace. It asks systemd at /run/systemd/private. If systemd cannot be reached, it kills
+    /// the kubelet, and relies on process 1 to start another.
     RestartKubelet {
         /// How long to wait for the new kubelet
         #[arg(long, value_name = "DURATION", default_value = "45s", value_parser = flags::duration)]
@@ -115,7 +116,7 @@ impl Command {
             Self::Monitor(monitor) => return Box::pin(monitor.run()).await,
             Self::Enable(enable) => return Box::pin(enable.run()).await,
             Self::Disable(disable) => return Box::pin(disable.run()).await,
-            Self::RolloutAgent { task } => return Box::pin(rollout::agent::run(&task)).await,
+            Self::RolloutAgent { task } => return Box::pin(host::agent::run(&task)).await,
             Self::Status(status) => return Box::pin(status.run()).await,
             Self::Bootstrap(bootstrap) => return Box::pin(bootstrap.run()).await,
             Self::RestartKubelet { timeout } => {

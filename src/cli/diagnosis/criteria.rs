@@ -42,7 +42,6 @@ impl Assumptions {
 impl Verdict {
     /// What `check` would say of this handshake, for an API server that dials `host` and trusts
     /// `trust`. Like the API server, it does not mind whose name is in the subject.
-    #[cfg_attr(not(test), expect(dead_code, reason = "the agent does not use it yet"))]
     pub(crate) fn of_handshake(
         handshake: Handshake,
         host: &str,

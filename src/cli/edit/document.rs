@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use serde_json::{Value, json};
+use serde_saphyr::DuplicateKeyPolicy;
 
-use super::outline::{Collection, Outline};
+use super::outline::{Collection, Outline, first_document};
 use crate::Error;
 
 /// One step down into a document.
@@ -30,12 +31,16 @@ pub(super) struct Document {
 struct Splice(Range<usize>, String);
 
 impl Document {
+    /// As in Kubernetes, only the first document counts, and the last of two equal keys.
     pub(super) fn parse(text: &str) -> Result<Self, Error> {
         let mark = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
         let text = &text[mark.len()..];
-        let value = serde_saphyr::from_str::<Value>(text).map_err(|error| {
-            let cause = error.without_snippet().to_string();
-            Error::invalid(format!("it is not one YAML or JSON document ({cause})"))
+        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+        let value = serde_saphyr::from_str_with_options::<Value>(first_document(text), options);
+        // The parser's own message may quote the text, which may hold a key.
+        let value = value.map_err(|error| {
+            let line = error.location().map(|at| format!(" at line {}", at.line()));
+            Error::invalid(format!("it is not valid YAML or JSON{}", line.unwrap_or_default()))
         })?;
         Ok(Self { mark, text: text.to_owned(), value })
     }
@@ -224,7 +229,7 @@ impl Document {
 
 fn position(collection: &Collection, key: Key<'_>) -> Option<usize> {
     match key {
-        Key::Name(name) => collection.entries.iter().position(|it| it.key.as_deref() == Some(name)),
+        Key::Name(name) => collection.entries.iter().rposition(|it| it.key.as_deref() == Some(name)),
         Key::Index(index) => (index < collection.entries.len()).then_some(index),
     }
 }

@@ -33,6 +33,11 @@ pub(crate) fn is_on(value: &Value) -> bool {
     value == true || value.as_str().is_some_and(|path| !path.is_empty())
 }
 
+/// What a YAML or JSON text says, as Kubernetes reads it.
+pub(crate) fn parse(text: &str) -> Result<Value, Error> {
+    Ok(Document::parse(text)?.get(&[]).cloned().unwrap_or_default())
+}
+
 /// The value at a top-level key of a YAML or JSON text, or null.
 pub(crate) fn field(text: &str, name: &str) -> Result<Value, Error> {
     Ok(Document::parse(text)?.get(&[Name(name)]).cloned().unwrap_or_default())

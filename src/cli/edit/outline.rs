@@ -76,6 +76,13 @@ impl Outline {
     }
 }
 
+/// The text before a second document, if there is one.
+pub(super) fn first_document(text: &str) -> &str {
+    let events = Parser::new_from_str(text).map_while(Result::ok);
+    let second = events.filter(|(event, _)| matches!(event, Event::DocumentStart(..))).nth(1);
+    second.and_then(|(_, span)| text.get(..span.byte_range()?.start)).unwrap_or(text)
+}
+
 fn is_end(event: &Event<'_>) -> bool {
     matches!(event, Event::MappingEnd | Event::SequenceEnd)
 }

@@ -37,6 +37,13 @@ const ADDITIONS: &[(&str, Setting, &str)] = &[
         ServerTlsBootstrap,
         "«serverTLSBootstrap: true\n»KUBELET\na: |+\n  b\n\n",
     ),
+    ("a last marker", ServerTlsBootstrap, "KUBELET«\nserverTLSBootstrap: true»\n---\n"),
+    (
+        "a second document",
+        ServerTlsBootstrap,
+        "KUBELET«\nserverTLSBootstrap: true»\n---\nserverTLSBootstrap: [\n",
+    ),
+    ("a key twice", ServerTlsBootstrap, "kind: Pod\nKUBELET«\nserverTLSBootstrap: true»\n"),
     ("anchors", ServerTlsBootstrap, "KUBELET\na: &x [1]\nb: *x«\nserverTLSBootstrap: true»\n"),
     ("flow", ServerTlsBootstrap, "--- {KUBELET, a: [1]«, serverTLSBootstrap: true»} # end\n"),
     (
@@ -117,6 +124,13 @@ fn a_setting_that_is_there_is_changed_in_place() {
             "\"serverTLSBootstrap\":  true # why\nKUBELET",
         ),
         (
+            "the last of two",
+            ServerTlsBootstrap,
+            "serverTLSBootstrap: true\nserverTLSBootstrap: false\nKUBELET",
+            json!(true),
+            "serverTLSBootstrap: true\nserverTLSBootstrap: true\nKUBELET",
+        ),
+        (
             "no value",
             ServerTlsBootstrap,
             "serverTLSBootstrap:\nKUBELET",
@@ -184,10 +198,9 @@ fn a_text_that_cannot_be_edited_safely_is_refused() {
     for (name, setting, text, complaint) in [
         ("empty", ServerTlsBootstrap, "", "not a KubeletConfiguration"),
         ("another kind", ServerTlsBootstrap, "kind: Pod", "not a KubeletConfiguration"),
-        ("cut short", ServerTlsBootstrap, "{KUBELET, a: [", "not one YAML or JSON document"),
-        ("two documents", ServerTlsBootstrap, "KUBELET\n---\nKUBELET", "not one YAML"),
-        ("a key twice", ServerTlsBootstrap, "KUBELET\nKUBELET", "not one YAML"),
-        ("endless nesting", ServerTlsBootstrap, &deep, "not one YAML"),
+        ("cut short", ServerTlsBootstrap, "{KUBELET, a: [", "not valid YAML or JSON at line 1"),
+        ("in a second document", ServerTlsBootstrap, "a: 1\n---\nKUBELET", "not a KubeletConf"),
+        ("endless nesting", ServerTlsBootstrap, &deep, "not valid YAML"),
         (
             "a value that an alias shares",
             ServerTlsBootstrap,

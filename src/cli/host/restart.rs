@@ -1,84 +1,113 @@
-//! Has the kubelet restarted from an image with no shell: it is signalled, and its supervisor
-//! starts it again.
+//! The one way to restart the host's kubelet, from an image with no shell.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Pid;
 
+use super::process::{Process, Procfs};
+use super::systemd::Systemd;
+use crate::cli::task::SYSTEMD_SOCKET;
 use crate::{Error, ErrorKind};
 
-/// Sends the kubelet SIGTERM, and waits for its successor. Returns the two process ids.
+/// Whatever keeps the kubelet running. It is found while there is a kubelet, so that it can also
+/// start one that keeps failing.
+pub(super) struct Supervisor {
+    procfs: Procfs,
+    unit: Option<String>,
+    socket: PathBuf,
+}
+
+/// Restarts the kubelet, and waits for its successor. Returns the two process ids.
 pub(crate) async fn restart_kubelet(limit: Duration) -> Result<(Pid, Pid), Error> {
     let failed = |message: String| Error::new(ErrorKind::Io, message);
-    let old = match kubelets().as_slice() {
-        [only] => *only,
-        found => {
-            let count = found.len();
-            return Err(failed(format!(
-                "found {count} processes named kubelet under process 1, and need exactly one; run \
-                 as root, \
-                 in a pod with hostPID: true"
-            )));
-        }
+    let procfs = Procfs::of_host();
+    let kubelets = procfs.kubelets();
+    let [old] = kubelets.as_slice() else {
+        return Err(failed(format!(
+            "found {} processes named kubelet under process 1, and need exactly one; run as root, \
+             in a pod with hostPID: true",
+            kubelets.len()
+        )));
     };
-    kill_process(old, Signal::TERM).map_err(|error| {
-        failed(format!(
-            "cannot signal the kubelet: {error}; run as root, unconfined by AppArmor and SELinux"
-        ))
-    })?;
+    Supervisor::of(old, &procfs, Path::new(SYSTEMD_SOCKET)).restart().await.map_err(failed)?;
     let successor = async {
         loop {
-            match kubelets().into_iter().find(|pid| *pid != old) {
-                Some(new) => return (old, new),
+            match procfs.kubelets().into_iter().find(|it| it.pid != old.pid) {
+                Some(new) => return (old.pid, new.pid),
                 None => tokio::time::sleep(Duration::from_millis(200)).await,
             }
         }
     };
     tokio::time::timeout(limit, successor).await.map_err(|_| {
-        failed(
-            "the kubelet was stopped and has not come back; give its unit Restart=always, and \
-            start it"
-                .into(),
-        )
+        let cure = "give its unit Restart=always, and start it";
+        failed(format!("the kubelet was stopped and has not come back; {cure}"))
     })
 }
 
-/// Any pod can name a process `kubelet`, but its parent is then the container's shim.
 pub(crate) fn kubelets() -> Vec<Pid> {
-    let own_user = rustix::process::geteuid().as_raw();
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let kubelet = |process: fs::DirEntry| {
-        let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read_to_string(process.path().join("stat")).ok()?;
-        (is_supervised_kubelet(&stat) && process.metadata().ok()?.uid() == own_user).then_some(pid)
-    };
-    processes.filter_map(kubelet).collect()
+    Procfs::of_host().kubelets().iter().map(|it| it.pid).collect()
 }
 
-/// `stat` is `PID (NAME) STATE PARENT ...`, and the name may itself hold brackets.
-fn is_supervised_kubelet(stat: &str) -> bool {
-    let parts = stat.split_once(" (").and_then(|(_, rest)| rest.rsplit_once(") "));
-    parts.is_some_and(|(name, rest)| {
-        let mut fields = rest.split(' ');
-        name == "kubelet" && fields.next() != Some("Z") && fields.next() == Some("1")
-    })
+impl Supervisor {
+    pub(super) fn of(kubelet: &Process, procfs: &Procfs, socket: &Path) -> Self {
+        Self { procfs: procfs.clone(), unit: procfs.unit_of(kubelet), socket: socket.to_owned() }
+    }
+
+    /// Sets the restart going. systemd starts the kubelet at once if it is asked to, and only after
+    /// `RestartSec` if the kubelet is signalled.
+    pub(super) async fn restart(&self) -> Result<(), String> {
+        if let Some(unit) = &self.unit {
+            match Systemd::connect(&self.socket).await {
+                Ok(mut systemd) => {
+                    return systemd.restart(unit).await.map_err(|error| {
+                        format!("systemd does not restart {unit}: {error}; see `systemctl status`")
+                    });
+                }
+                Err(error) => {
+                    tracing::info!("systemd cannot be reached ({error}), so the kubelet is killed");
+                }
+            }
+        }
+        // On SIGTERM a kubelet exits with 0, and `Restart=on-failure` would not start another.
+        self.procfs.kubelets().iter().try_for_each(Process::kill).map_err(|error| {
+            format!(
+                "cannot signal the kubelet: {error}; run as root, unconfined by AppArmor and SELinux"
+            )
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn only_the_hosts_kubelet_is_signalled() {
-        for (name, stat, expected) in [
-            ("the kubelet", "812 (kubelet) S 1 812 812", true),
-            ("in a pod", "9000 (kubelet) S 8990 9000 9000", false),
-            ("already dead", "812 (kubelet) Z 1 812 812", false),
-            ("ourselves", "77 (kubelet-certs) S 1 77 77", false),
-            ("a name that imitates the fields", "9000 (kubelet) S 1 ) S 8990 9000", false),
-            ("empty", "", false),
+    use tokio::net::UnixListener;
+
+    use super::*;
+    use crate::cli::host::samples::Machine;
+    use crate::cli::host::systemd::mock;
+
+    #[tokio::test]
+    async fn the_kubelet_is_killed_only_if_systemd_cannot_be_reached() {
+        let both = ["kubelet.service", "kubelet.service replace"];
+        for (name, listens, refusal) in [
+            ("systemd restarts it", true, None),
+            ("systemd refuses", true, Some("Unit is masked.")),
+            ("no socket", false, None),
         ] {
-            assert_eq!(super::is_supervised_kubelet(stat), expected, "{name}");
+            let machine = Machine::empty();
+            let mut kubelet = machine.spawn("kubelet", "/usr/bin/kubelet");
+            let (procfs, socket) = (machine.procfs(), machine.path("/socket"));
+            let supervisor = Supervisor::of(&procfs.kubelets()[0], &procfs, &socket);
+            if listens {
+                let systemd = mock::serve(UnixListener::bind(&socket).unwrap(), refusal);
+                let (outcome, calls) = tokio::join!(supervisor.restart(), systemd);
+                assert_eq!(calls, both, "{name}");
+                assert_eq!(outcome.is_err(), refusal.is_some(), "{name}");
+                assert!(outcome.err().unwrap_or_default().contains(refusal.unwrap_or_default()));
+            } else {
+                supervisor.restart().await.unwrap();
+            }
+            assert_eq!(kubelet.was_killed(), !listens, "{name}");
         }
     }
 }

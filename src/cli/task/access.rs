@@ -39,9 +39,10 @@ pub(crate) enum Capability {
 
 impl Access {
     /// For a first look at a node, whose files may be anybody's. It can write nothing.
+    /// `/usr` has the kubelet's program and its packaged unit.
     pub(crate) fn for_inspection() -> Self {
         Self {
-            reads: ["/etc", "/var/lib/kubelet"].map(PathBuf::from).into(),
+            reads: ["/etc", "/usr", "/var/lib/kubelet"].map(PathBuf::from).into(),
             capabilities: [Capability::DacOverride].into(),
             ..Self::default()
         }

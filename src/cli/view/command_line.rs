@@ -16,7 +16,6 @@ impl CommandLine {
     }
 
     /// From the bytes of `/proc/PID/cmdline`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "the rollout does not use it yet"))]
     pub(crate) fn of_process(bytes: &[u8]) -> Self {
         String::from_utf8_lossy(bytes).split_terminator('\0').collect()
     }

@@ -1,0 +1,120 @@
+//! The program in the pod that a plan runs on a node. It finds what stands in the way of a change,
+//! or it makes the change, sees that it works, and otherwise undoes it.
+//!
+//! It is the safety net: once it has begun a change, undoing that needs neither the API server nor
+//! the command that made the pod.
+
+mod access;
+mod api_server;
+mod drift;
+mod inspection;
+mod kubelet;
+mod make;
+mod manifest;
+mod obstacle;
+mod program;
+mod startup;
+mod termination_log;
+#[cfg(test)]
+mod tests;
+mod transaction;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::signal::unix::SignalKind;
+
+use super::process::Procfs;
+use super::root::Root;
+use crate::Error;
+use crate::cli::signals;
+use crate::cli::task::{Assignment, Change, Inspection, Outcome, Program, ROOT_IN_POD, Work};
+use api_server::ApiServer;
+use inspection::Site;
+use kubelet::Kubelet;
+use obstacle::Obstacle;
+use program::{unless, within};
+
+/// Longer than the ten seconds for which kubeadm's unit leaves a stopped kubelet down.
+const RESTART: Duration = Duration::from_secs(30);
+
+/// Exits 0 whenever it has an outcome, since the kubelet starts a pod that fails again. That is how
+/// a change is finished after a power cut.
+pub(crate) async fn run(argument: &str) -> Result<ExitCode, Error> {
+    let mut terminate = signals::listen(SignalKind::terminate())?;
+    let assignment = Assignment::accept(argument)?;
+    let terminated = terminate.recv().map(drop).shared();
+    let outcome = carry_out(&assignment, Path::new(ROOT_IN_POD), &Procfs::of_host(), terminated);
+    termination_log::write(outcome.await)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn carry_out(
+    assignment: &Assignment,
+    base: &Path,
+    procfs: &Procfs,
+    terminated: impl Future<Output = ()> + Clone,
+) -> Outcome {
+    let only_kubelet = async || match procfs.kubelets().as_slice() {
+        [only] => Ok(only.clone()),
+        _ => Err("the host does not run exactly one kubelet under its init".to_owned()),
+    };
+    let kubelet = match unless(terminated.clone(), within(RESTART, only_kubelet)).await {
+        Ok(kubelet) => kubelet,
+        Err(reason) => return Outcome::Refused { reason },
+    };
+    let site = |change| {
+        let mounts = assignment.access.reads.union(&assignment.access.writes).cloned();
+        Site::read(Root::new(base, mounts), procfs, &kubelet, change)
+    };
+    match &assignment.task.work {
+        Work::Inspect(changes) => inspect(changes.iter().map(site)),
+        Work::Make(change) => {
+            let made = async { make(&site(change)?, change, assignment, terminated).await };
+            made.await.unwrap_or_else(Outcome::from)
+        }
+    }
+}
+
+fn inspect<'a>(sites: impl Iterator<Item = Result<Site<'a>, Obstacle>>) -> Outcome {
+    let (mut inspections, mut folders) = (Vec::new(), Vec::new());
+    for site in sites {
+        match site.and_then(|site| site.check().map(|()| site.access())) {
+            Ok(access) => inspections.push(Inspection::Possible(access)),
+            Err(Obstacle::Found(reason)) => inspections.push(Inspection::Obstructed { reason }),
+            Err(Obstacle::OwnCertificate(file)) => {
+                inspections.push(Inspection::OwnCertificate { file });
+            }
+            Err(Obstacle::NeedsFolder(folder)) => folders.push(folder),
+        }
+    }
+    folders.dedup();
+    if folders.is_empty() { Outcome::Inspected(inspections) } else { Outcome::NeedsFolders(folders) }
+}
+
+async fn make(
+    site: &Site<'_>,
+    change: &Change,
+    assignment: &Assignment,
+    terminated: impl Future<Output = ()> + Clone,
+) -> Result<Outcome, Obstacle> {
+    if !site.transaction.is_resumed() {
+        site.check()?;
+    }
+    let job = make::Job {
+        transaction: &site.transaction,
+        turns_on: change.turns_on(),
+        timeout: assignment.timeout,
+    };
+    Ok(match &change.program {
+        Program::Kubelet { host, port, authority, .. } => {
+            let kubelet = Kubelet::new(site, &assignment.task.node, host, *port, authority)?;
+            job.run(&kubelet, terminated).await
+        }
+        Program::ApiServer { host, port, is_alone } => {
+            job.run(&ApiServer::new(site, host, *port, *is_alone)?, terminated).await
+        }
+    })
+}

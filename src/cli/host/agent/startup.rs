@@ -1,0 +1,133 @@
+//! What, besides its settings, would keep a running kubelet from starting again as it is.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+
+use super::drift::CURE;
+use super::obstacle::Obstacle;
+use crate::cli::edit;
+use crate::cli::host::configuration::Configuration;
+use crate::cli::host::process::{Process, Procfs};
+use crate::cli::host::root::{Entry, Root, Unreadable};
+use crate::cli::host::unit::Unit;
+use crate::{Certificate, files, text};
+
+/// The kubelet exits if one of these names nothing.
+const FILE_FLAGS: [&str; 2] =
+    ["image-credential-provider-config", "image-credential-provider-bin-dir"];
+
+pub(super) fn check(
+    root: &Root,
+    procfs: &Procfs,
+    kubelet: &Process,
+    configuration: &Configuration,
+) -> Result<(), Obstacle> {
+    let stops_it = |unreadable| Obstacle::to_start("the kubelet", unreadable);
+    if procfs.has_swap() && configuration.switch("/failSwapOn").unwrap_or(true) {
+        let reason = "the kubelet would not start again: swap is on, and failSwapOn is not false; \
+                      run `swapoff -a` on the node";
+        return Err(reason.to_owned().into());
+    }
+    let program = kubelet.flags.words().first().map(Path::new).filter(|it| it.is_absolute());
+    if let Some(program) = program
+        && let Some(file) = root.find_if_mounted(program).map_err(stops_it)?
+        && file.has_changed_since(kubelet.loaded())
+    {
+        return Err(changed(&file.name, "so a restart may run another version").into());
+    }
+    if let Some(name) = procfs.unit_of(kubelet) {
+        check_unit(&Unit::read(root, &name).map_err(stops_it)?, kubelet)?;
+    }
+    check_files(root, configuration).map_err(stops_it)
+}
+
+fn check_unit(unit: &Unit, kubelet: &Process) -> Result<(), String> {
+    let is_new = |entry: &Entry| entry.has_changed_since(kubelet.loaded());
+    let (next, running) = (unit.command_line(), kubelet.flags.words());
+    // A unit that starts a wrapper does not show the kubelet's flags.
+    let is_comparable = next.first() == running.first();
+    let effect = if is_comparable && next != running {
+        let only_in = |these: &[String], those: &[String]| {
+            text::list(these.iter().filter(|it| !those.contains(it)).map(|it| text::quoted(it)))
+        };
+        let (gained, lost) = (only_in(&next, running), only_in(running, &next));
+        format!("so its command line would gain {gained} and lose {lost}")
+    } else {
+        "so a restart may change its environment".to_owned()
+    };
+
+    if let Some(source) = unit.sources.iter().find(|source| is_new(source)) {
+        return Err(changed(&source.name, &effect));
+    }
+    let mut new_files = unit.environment_files.iter().filter(|file| is_new(&file.entry));
+    let suspect = new_files.clone().find(|file| {
+        file.entry.metadata.is_file() && (file.sets_more_than_flags || next != running)
+    });
+    // A folder changes for many reasons, so only other flags show that a file was removed from it.
+    match suspect.or_else(|| new_files.next().filter(|_| is_comparable && next != running)) {
+        Some(file) => Err(changed(&file.name, &effect)),
+        None => Ok(()),
+    }
+}
+
+fn check_files(root: &Root, configuration: &Configuration) -> Result<(), Unreadable> {
+    let flag = |name| configuration.flags.value(name).map(Path::new).filter(|it| it.is_absolute());
+    for path in FILE_FLAGS.into_iter().filter_map(flag) {
+        root.find_if_mounted(path)?;
+    }
+    let client_authority = configuration.path("/authentication/x509/clientCAFile");
+    if let Some(path) = client_authority.filter(|path| path.is_absolute())
+        && let Some(file) = root.find_if_mounted(path)?
+        && !file.text()?.contains("-----BEGIN CERTIFICATE-----")
+    {
+        return Err(Unreadable::faulty(path, "it holds no certificate; put the CA back"));
+    }
+    flag("kubeconfig").map_or(Ok(()), |path| check_kubeconfig(root, path))
+}
+
+/// A running kubelet rotates its certificate in memory, but it starts with the one named here.
+fn check_kubeconfig(root: &Root, path: &Path) -> Result<(), Unreadable> {
+    let Some(file) = root.find_if_mounted(path)? else { return Ok(()) };
+    let config = edit::parse(&file.text()?).map_err(|error| Unreadable::faulty(path, error))?;
+    let named = |kind: &str, name: &Value| {
+        let mut entries = config[format!("{kind}s")].as_array().into_iter().flatten();
+        entries.find(|entry| entry["name"] == *name).map_or(&Value::Null, |entry| &entry[kind])
+    };
+    let context = named("context", &config["current-context"]);
+    let (cluster, user) = (named("cluster", &context["cluster"]), named("user", &context["user"]));
+    if cluster.is_null() {
+        return Err(Unreadable::faulty(path, "its current context names no cluster; put it back"));
+    }
+    let find = |name: &Value| match name.as_str().filter(|name| !name.is_empty()) {
+        Some(name) => root.find_if_mounted(&path.with_file_name(name)),
+        None => Ok(None),
+    };
+    find(&cluster["certificate-authority"])?;
+    find(&user["client-key"])?;
+
+    let embedded = user["client-certificate-data"].as_str().filter(|data| !data.is_empty());
+    let (holder, pem) = match (embedded, find(&user["client-certificate"])?) {
+        (Some(data), _) => {
+            let bytes = STANDARD.decode(data.replace(['\r', '\n'], "")).unwrap_or_default();
+            (file, files::decode(&bytes))
+        }
+        (None, Some(file)) => (file.clone(), file.text()?),
+        (None, None) => return Ok(()),
+    };
+    let now = SystemTime::now();
+    let fault = match Certificate::from_pem(&pem) {
+        Ok(certificate) if certificate.not_after() > now => return Ok(()),
+        Ok(certificate) => format!("expired at {}", text::moment(certificate.not_after(), now)),
+        Err(_) => "is damaged".to_owned(),
+    };
+    let cure = "run `kubelet-certs bootstrap` on the node";
+    Err(Unreadable::faulty(&holder.name, format!("its client certificate {fault}; {cure}")))
+}
+
+fn changed(name: &Path, effect: &str) -> String {
+    format!("{} has changed since the kubelet started, {effect}; {CURE}", name.display())
+}

@@ -1,0 +1,170 @@
+//! The host's processes, and what else `/proc` shows without a capability.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+
+use crate::cli::view::CommandLine;
+
+/// The unit of the times in `/proc`.
+const TICK: Duration = Duration::from_millis(10);
+
+/// The folder that `/proc` is mounted on.
+#[derive(Clone)]
+pub(super) struct Procfs(pub(super) PathBuf);
+
+#[derive(Clone)]
+pub(super) struct Process {
+    pub(super) pid: Pid,
+    pub(super) flags: CommandLine,
+    pub(super) started: SystemTime,
+    pub(super) user: u32,
+    parent: i32,
+}
+
+impl Procfs {
+    pub(super) fn of_host() -> Self {
+        Self("/proc".into())
+    }
+
+    /// Any pod can name a process `kubelet`, but its parent is then the container's shim.
+    pub(super) fn kubelets(&self) -> Vec<Process> {
+        let is_the_hosts = |it: &Process| it.parent == 1 && it.user == geteuid().as_raw();
+        self.named("kubelet").filter(is_the_hosts).collect()
+    }
+
+    /// A tenant's pod may run an API server too, but not on the host's network.
+    pub(super) fn api_servers(&self, user: u32) -> Vec<Process> {
+        // Reading `ns/net` takes a capability, but each network has inodes of its own in `net`.
+        let network = |process: &str| {
+            fs::metadata(self.0.join(process).join("net/dev")).ok().map(|it| it.ino())
+        };
+        let ours = network("self");
+        let is_the_hosts =
+            |it: &Process| it.user == user && ours.is_some() && network(&it.pid.to_string()) == ours;
+        self.named("kube-apiserver").filter(is_the_hosts).collect()
+    }
+
+    /// The service that a process runs in, if process 1 is systemd.
+    pub(super) fn unit_of(&self, process: &Process) -> Option<String> {
+        self.read("1/comm").filter(|name| name.trim_end() == "systemd")?;
+        let groups = self.read(&format!("{}/cgroup", process.pid))?;
+        let path_in = |hierarchy| groups.lines().find_map(|line| line.split_once(hierarchy));
+        let (_, path) = path_in(":name=systemd:").or_else(|| path_in("0::"))?;
+        // In a pod's cgroup namespace the path starts with `/../..`, so only its end is of use.
+        path.rsplit('/').next().filter(|name| name.ends_with(".service")).map(str::to_owned)
+    }
+
+    pub(super) fn has_swap(&self) -> bool {
+        self.read("swaps").is_some_and(|table| table.trim().lines().count() > 1)
+    }
+
+    /// Asks about the host's mounts, since the pod's own may be read-only by choice.
+    pub(super) fn is_read_only(&self, folder: &Path) -> bool {
+        let table = self.read("1/mounts").unwrap_or_default();
+        let mounts = table.lines().filter_map(|line| {
+            let mut fields = line.split(' ');
+            Some((fields.nth(1)?.replace("\\040", " "), fields.nth(1)?))
+        });
+        let holders = mounts.filter(|(point, _)| folder.starts_with(point));
+        let innermost = holders.max_by_key(|(point, _)| point.len());
+        innermost.is_some_and(|(_, options)| options.split(',').any(|option| option == "ro"))
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = Process> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+        pids.filter_map(move |pid| self.process(Pid::from_raw(pid.try_into().ok()?)?, name))
+    }
+
+    fn process(&self, pid: Pid, name: &str) -> Option<Process> {
+        // `PID (NAME) STATE PARENT ...`, and the name may itself hold brackets.
+        let stat = self.read(&format!("{pid}/stat"))?;
+        let (found, fields) = stat.split_once(" (")?.1.rsplit_once(") ")?;
+        if found != name || fields.starts_with('Z') {
+            return None;
+        }
+        let field = |index| fields.split(' ').nth(index);
+        let ticks = field(19)?.parse::<u64>().ok()?;
+        let after_boot = Duration::from_millis(ticks.checked_mul(TICK.as_millis() as u64)?);
+        let status = self.read(&format!("{pid}/status"))?;
+        let users = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        // A process that is ending has no words any more.
+        let words = fs::read(self.0.join(format!("{pid}/cmdline"))).ok();
+        Some(Process {
+            pid,
+            flags: CommandLine::of_process(&words.filter(|words| !words.is_empty())?),
+            started: self.booted()?.checked_add(after_boot)?,
+            user: users.split_whitespace().next()?.parse().ok()?,
+            parent: field(1)?.parse().ok()?,
+        })
+    }
+
+    fn booted(&self) -> Option<SystemTime> {
+        let seconds = self.read("uptime")?.split(' ').next()?.parse().ok()?;
+        SystemTime::now().checked_sub(Duration::try_from_secs_f64(seconds).ok()?)
+    }
+
+    fn read(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.0.join(name)).ok()?).into_owned())
+    }
+}
+
+impl Process {
+    /// A file that is no newer than this is one that the process has seen. It allows for the
+    /// rounding of the start, and is less than a Go program takes to get to its files.
+    pub(super) fn loaded(&self) -> SystemTime {
+        self.started + 3 * TICK
+    }
+
+    pub(super) fn kill(&self) -> Result<(), Errno> {
+        match kill_process(self.pid, Signal::KILL) {
+            Err(Errno::SRCH) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::cli::host::samples::{KUBELET_PID, Machine};
+
+    #[test]
+    fn only_the_hosts_kubelet_is_found() {
+        for (name, start, expected) in [
+            ("the kubelet", "(kubelet) S 1", 1),
+            ("in a pod", "(kubelet) S 8990", 0),
+            ("already dead", "(kubelet) Z 1", 0),
+            ("ourselves", "(kubelet-certs) S 1", 0),
+            ("a name that imitates the fields", "(kubelet) S 1 ) S 8990", 0),
+            ("no name", "", 0),
+        ] {
+            let machine = Machine::new();
+            machine.set_stat(KUBELET_PID, start);
+            assert_eq!(machine.procfs().kubelets().len(), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_unit_is_read_from_the_end_of_the_cgroup() {
+        let kubelet = Some("kubelet.service");
+        for (name, init, groups, expected) in [
+            ("v2", "systemd", "0::/system.slice/kubelet.service", kubelet),
+            ("from a pod", "systemd", "0::/../../../system.slice/kubelet.service", kubelet),
+            ("v1", "systemd", "2:cpu:/a.service\n1:name=systemd:/kubelet.service\n0::/", kubelet),
+            ("moved by kubeletCgroups", "systemd", "0::/systemd/system.slice", None),
+            ("in a container", "systemd", "0::/system.slice/containerd.service/a", None),
+            ("under another init", "sh", "0::/system.slice/ssh.service", None),
+        ] {
+            let machine = Machine::new();
+            machine.set_proc("1/comm", init);
+            machine.set_proc(&format!("{KUBELET_PID}/cgroup"), groups);
+            let procfs = machine.procfs();
+            assert_eq!(procfs.unit_of(&procfs.kubelets()[0]).as_deref(), expected, "{name}");
+        }
+    }
+}
