@@ -137,6 +137,9 @@ sidecar:
   # only once the kubelets read the sidecar's file. The pod then runs in the host's PID namespace
   # with no AppArmor profile, so it can signal any root process on the node.
   restartKubelet: false
+  # With restartKubelet, this has systemd restart the kubelet, which takes about 1s where a signal
+  # takes the unit's RestartSec. The pod then has systemd's socket, so it can run anything as root.
+  useSystemd: false
   # These flags are added to the sidecar's command, such as ["--lifetime=30d"].
   args: []
   # The next two are paths on the node.

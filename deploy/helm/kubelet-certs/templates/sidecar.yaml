@@ -2,6 +2,7 @@
 {{- $sidecar := .Values.sidecar }}
 {{- $labels := include "kubelet-certs.labels" (list . "sidecar") }}
 {{- $restartsKubelet := eq (include "kubelet-certs.isOn" $sidecar.restartKubelet) "true" }}
+{{- $usesSystemd := and $restartsKubelet (include "kubelet-certs.isOn" $sidecar.useSystemd) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -60,10 +61,17 @@ spec:
           volumeMounts:
             - {name: kubeconfig, mountPath: {{ $sidecar.kubeconfig }}, readOnly: true}
             - {name: pki, mountPath: {{ $sidecar.certDir }}}
+            {{- if $usesSystemd }}
+            - {name: systemd, mountPath: /run/systemd/private}
+            {{- end }}
       volumes:
         # The file alone: on a control-plane node its folder also holds the cluster's CA key.
         - name: kubeconfig
           hostPath: {path: {{ $sidecar.kubeconfig }}, type: File}
         - name: pki
           hostPath: {path: {{ $sidecar.certDir }}, type: Directory}
+        {{- if $usesSystemd }}
+        - name: systemd
+          hostPath: {path: /run/systemd/private, type: Socket}
+        {{- end }}
 {{- end }}
