@@ -229,7 +229,9 @@ impl Document {
 
 fn position(collection: &Collection, key: Key<'_>) -> Option<usize> {
     match key {
-        Key::Name(name) => collection.entries.iter().rposition(|it| it.key.as_deref() == Some(name)),
+        Key::Name(name) => {
+            collection.entries.iter().rposition(|it| it.key.as_deref() == Some(name))
+        }
         Key::Index(index) => (index < collection.entries.len()).then_some(index),
     }
 }

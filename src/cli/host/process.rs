@@ -11,24 +11,31 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use crate::cli::view::CommandLine;
 
 /// The unit of the times in `/proc`.
-const TICK: Duration = Duration::from_millis(10);
+const TICK_MS: u64 = 10;
+/// Allows for the rounding of a start, and is less than a Go program takes to get to its files.
+const LOADING: Duration = Duration::from_millis(3 * TICK_MS);
 
-/// The folder that `/proc` is mounted on.
 #[derive(Clone)]
-pub(super) struct Procfs(pub(super) PathBuf);
+pub(super) struct Procfs {
+    pub(super) folder: PathBuf,
+    pub(super) booted: SystemTime,
+}
 
 #[derive(Clone)]
 pub(super) struct Process {
     pub(super) pid: Pid,
     pub(super) flags: CommandLine,
-    pub(super) started: SystemTime,
+    /// A file that is no newer than this is one that the process has seen.
+    pub(super) loaded: SystemTime,
     pub(super) user: u32,
     parent: i32,
+    after_boot: Duration,
 }
 
 impl Procfs {
     pub(super) fn of_host() -> Self {
-        Self("/proc".into())
+        let (folder, now) = (PathBuf::from("/proc"), SystemTime::now());
+        Self { booted: now.checked_sub(uptime(&folder)).unwrap_or(now), folder }
     }
 
     /// Any pod can name a process `kubelet`, but its parent is then the container's shim.
@@ -41,11 +48,12 @@ impl Procfs {
     pub(super) fn api_servers(&self, user: u32) -> Vec<Process> {
         // Reading `ns/net` takes a capability, but each network has inodes of its own in `net`.
         let network = |process: &str| {
-            fs::metadata(self.0.join(process).join("net/dev")).ok().map(|it| it.ino())
+            fs::metadata(self.folder.join(process).join("net/dev")).ok().map(|it| it.ino())
         };
         let ours = network("self");
-        let is_the_hosts =
-            |it: &Process| it.user == user && ours.is_some() && network(&it.pid.to_string()) == ours;
+        let is_the_hosts = |it: &Process| {
+            it.user == user && ours.is_some() && network(&it.pid.to_string()) == ours
+        };
         self.named("kube-apiserver").filter(is_the_hosts).collect()
     }
 
@@ -57,6 +65,10 @@ impl Procfs {
         let (_, path) = path_in(":name=systemd:").or_else(|| path_in("0::"))?;
         // In a pod's cgroup namespace the path starts with `/../..`, so only its end is of use.
         path.rsplit('/').next().filter(|name| name.ends_with(".service")).map(str::to_owned)
+    }
+
+    pub(super) fn age_of(&self, process: &Process) -> Duration {
+        uptime(&self.folder).saturating_sub(process.after_boot)
     }
 
     pub(super) fn has_swap(&self) -> bool {
@@ -76,7 +88,7 @@ impl Procfs {
     }
 
     fn named(&self, name: &str) -> impl Iterator<Item = Process> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
         pids.filter_map(move |pid| self.process(Pid::from_raw(pid.try_into().ok()?)?, name))
     }
@@ -89,44 +101,40 @@ impl Procfs {
             return None;
         }
         let field = |index| fields.split(' ').nth(index);
-        let ticks = field(19)?.parse::<u64>().ok()?;
-        let after_boot = Duration::from_millis(ticks.checked_mul(TICK.as_millis() as u64)?);
+        let after_boot =
+            Duration::from_millis(field(19)?.parse::<u64>().ok()?.checked_mul(TICK_MS)?);
         let status = self.read(&format!("{pid}/status"))?;
         let users = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
         // A process that is ending has no words any more.
-        let words = fs::read(self.0.join(format!("{pid}/cmdline"))).ok();
+        let words = fs::read(self.folder.join(format!("{pid}/cmdline"))).ok();
         Some(Process {
             pid,
             flags: CommandLine::of_process(&words.filter(|words| !words.is_empty())?),
-            started: self.booted()?.checked_add(after_boot)?,
+            loaded: self.booted.checked_add(after_boot + LOADING)?,
+            after_boot,
             user: users.split_whitespace().next()?.parse().ok()?,
             parent: field(1)?.parse().ok()?,
         })
     }
 
-    fn booted(&self) -> Option<SystemTime> {
-        let seconds = self.read("uptime")?.split(' ').next()?.parse().ok()?;
-        SystemTime::now().checked_sub(Duration::try_from_secs_f64(seconds).ok()?)
-    }
-
     fn read(&self, name: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&fs::read(self.0.join(name)).ok()?).into_owned())
+        Some(String::from_utf8_lossy(&fs::read(self.folder.join(name)).ok()?).into_owned())
     }
 }
 
 impl Process {
-    /// A file that is no newer than this is one that the process has seen. It allows for the
-    /// rounding of the start, and is less than a Go program takes to get to its files.
-    pub(super) fn loaded(&self) -> SystemTime {
-        self.started + 3 * TICK
-    }
-
     pub(super) fn kill(&self) -> Result<(), Errno> {
         match kill_process(self.pid, Signal::KILL) {
             Err(Errno::SRCH) => Ok(()),
             outcome => outcome,
         }
     }
+}
+
+fn uptime(folder: &Path) -> Duration {
+    let line = fs::read_to_string(folder.join("uptime")).unwrap_or_default();
+    let seconds = line.split(' ').next().and_then(|it| it.parse().ok());
+    seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).unwrap_or_default()
 }
 
 #[cfg(test)]

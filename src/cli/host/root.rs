@@ -76,7 +76,8 @@ impl Root {
             return Err(Unreadable::NotMounted(name));
         }
         let path = self.local(&name);
-        let metadata = fs::symlink_metadata(&path).map_err(|error| Unreadable::of(&name, &error))?;
+        let metadata =
+            fs::symlink_metadata(&path).map_err(|error| Unreadable::of(&name, &error))?;
         self.used.borrow_mut().extend(folders_of_links.into_iter().chain([name.clone()]));
         Ok(Entry { name, path, metadata })
     }

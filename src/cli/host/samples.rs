@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::process::Procfs;
 use crate::certificate::samples::{ips, issue};
@@ -66,11 +66,11 @@ spec:
   volumes: [{name: certs, hostPath: {path: /etc/kubernetes/pki}}]
 ";
 /// More than the kernel's clock and a process's start are rounded by.
-const MOMENT: Duration = Duration::from_millis(15);
+const MOMENT: Duration = Duration::from_millis(20);
 
 pub(super) struct Machine {
     folder: tempfile::TempDir,
-    booted: Instant,
+    booted: SystemTime,
 }
 
 /// A real process of the test's own, which the machine shows under another name.
@@ -78,7 +78,10 @@ pub(super) struct StandIn(Child);
 
 impl Machine {
     pub(super) fn empty() -> Self {
-        let machine = Self { folder: tempfile::tempdir().unwrap(), booted: Instant::now() };
+        let machine = Self {
+            folder: tempfile::tempdir().unwrap(),
+            booted: SystemTime::now() - Duration::from_secs(1),
+        };
         machine.set_proc("1/comm", "systemd\n");
         machine.set_proc("self/net/dev", "");
         machine.set_proc("swaps", "Filename Type Size Used Priority\n");
@@ -122,15 +125,13 @@ impl Machine {
     }
 
     pub(super) fn procfs(&self) -> Procfs {
-        let uptime = self.booted.elapsed().as_secs_f64() + 1.0;
-        self.set_proc("uptime", &format!("{uptime} 0"));
-        Procfs(self.path("/proc"))
+        Procfs { folder: self.path("/proc"), booted: self.booted }
     }
 
     /// `start` is the process's name, state and parent.
     pub(super) fn set_stat(&self, pid: u32, start: &str) {
         // It has loaded its files by now.
-        let ticks = (self.booted.elapsed().as_millis() + 1000 + 5) / 10 - 3;
+        let ticks = (self.booted.elapsed().unwrap().as_millis() + 5) / 10 - 3;
         self.set_proc(&format!("{pid}/stat"), &format!("{pid} {start} {}{ticks}", "0 ".repeat(17)));
     }
 

@@ -96,7 +96,8 @@ impl Unit {
                 (Some(file), text)
             }
         };
-        let sets_more_than_flags = assignments(&text).any(|(key, _)| !self.exec_start.contains(key));
+        let sets_more_than_flags =
+            assignments(&text).any(|(key, _)| !self.exec_start.contains(key));
         self.set(assignments(&text).map(|(key, value)| (key, unquoted(value))));
         let file = entry.map(|entry| EnvironmentFile { name, entry, sets_more_than_flags });
         self.environment_files.extend(file);

@@ -17,6 +17,7 @@ use crate::cli::survey::Survey;
 use crate::cli::task::SHUTDOWN;
 use crate::cli::view;
 use crate::cluster::{Api, Source};
+use crate::condition::Condition;
 use crate::{crypto, text};
 
 /// Lets a kubelet that has only just restarted, or a right that was only just granted, catch up.
@@ -47,9 +48,10 @@ impl<'a> ApiServer<'a> {
     ) -> Result<Self, Obstacle> {
         let user = site.manifest()?.user();
         // A change that was begun has to get as far as its undo, even with no CA file.
-        let authority = site.change.turns_on().then(|| {
-            site.authority().ok().flatten().map(|file| file.path).unwrap_or_default()
-        });
+        let authority = site
+            .change
+            .turns_on()
+            .then(|| site.authority().ok().flatten().map(|file| file.path).unwrap_or_default());
         Ok(Self { procfs: site.procfs, user, host, port, is_alone, authority })
     }
 
@@ -140,7 +142,8 @@ impl<'a> ApiServer<'a> {
         let Some(first) = failing.clone().next() else { return Ok(()) };
         let names = text::list(failing.map(|finding| &finding.name));
         let who = if via_api_server { "cannot reach" } else { "would not verify" };
-        Err(format!("the API server {who} {names} ({}: {})", first.name, first.condition))
+        let why = Condition::new(first.verdict.reason, &first.verdict.message);
+        Err(format!("the API server {who} {names} ({}: {why})", first.name))
     }
 }
 

@@ -48,7 +48,7 @@ impl<'a> Site<'a> {
             if parts.iter().any(|part| part.file.name == file.name) {
                 return Err(format!("the task edits {} twice", file.name.display()).into());
             }
-            let running = running_value(change, *setting, &file, kubelet.loaded());
+            let running = running_value(change, *setting, &file, kubelet.loaded);
             parts.push(Part { file, setting: *setting, wanted: value.clone(), running });
         }
         let first_note = first_note(&root, &configuration, change);
@@ -104,7 +104,7 @@ impl<'a> Site<'a> {
                 && self.transaction.files().any(|file| file.name == source.name)
         };
         let changed = self.configuration.sources().filter(|source| {
-            source.has_changed_since(self.kubelet.loaded())
+            source.has_changed_since(self.kubelet.loaded)
                 && (running.is_some() || !is_our_edit(source))
         });
         let changed = changed.collect::<Vec<_>>();

@@ -16,7 +16,7 @@ use crate::cli::host::restart::Supervisor;
 use crate::cli::survey::Prober;
 use crate::cli::task::SYSTEMD_SOCKET;
 use crate::cli::view::{Handshake, Probed};
-use crate::{clock, crypto};
+use crate::crypto;
 
 const DIAL: Duration = Duration::from_secs(5);
 /// A kubelet serves before it has set up its cgroups, and exits if that then fails.
@@ -74,14 +74,16 @@ impl<'a> Kubelet<'a> {
                 Err("the kubelet still serves a certificate that it requested".to_owned())
             }
             _ if !is_on => Ok(()),
-            _ => match Verdict::of_handshake(handshake, self.host, &self.trust, SystemTime::now()) {
-                verdict if verdict.is_ready() => Ok(()),
-                verdict => Err(format!(
-                    "{}; if the kubelet has stored a wrong one, remove kubelet-server-current.pem \
+            _ => {
+                match Verdict::of_handshake(handshake, self.host, &self.trust, SystemTime::now()) {
+                    verdict if verdict.is_ready() => Ok(()),
+                    verdict => Err(format!(
+                        "{}; if the kubelet has stored a wrong one, remove kubelet-server-current.pem \
                      from its pki folder",
-                    verdict.message
-                )),
-            },
+                        verdict.message
+                    )),
+                }
+            }
         }
     }
 
@@ -90,7 +92,7 @@ impl<'a> Kubelet<'a> {
         if kubelets.iter().any(|it| self.replaced.borrow().contains(&it.pid)) {
             return Err(format!("the kubelet has not been restarted; {SEE_JOURNAL}"));
         }
-        if !kubelets.iter().any(|it| clock::between(it.started, SystemTime::now()) >= STARTUP) {
+        if !kubelets.iter().any(|it| self.procfs.age_of(it) >= STARTUP) {
             return Err(format!("the kubelet does not stay up; {SEE_JOURNAL}"));
         }
         Ok(())

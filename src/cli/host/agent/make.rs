@@ -47,7 +47,11 @@ impl Job<'_> {
     }
 
     /// Sets `may_be_loaded` once the program can have seen an edit.
-    async fn attempt(&self, program: &impl Running, may_be_loaded: &mut bool) -> Result<(), String> {
+    async fn attempt(
+        &self,
+        program: &impl Running,
+        may_be_loaded: &mut bool,
+    ) -> Result<(), String> {
         let transaction = self.transaction;
         if transaction.is_written() {
             if program.works(self.turns_on, Duration::ZERO).await.is_ok() {

@@ -36,7 +36,8 @@ impl<'a> Manifest<'a> {
     /// The kubelet reads every file whose name has no dot in front, and runs one pod of a name.
     pub(super) fn check_is_the_only_one(&self, folder: &Entry) -> Result<(), Obstacle> {
         let identity = |pod: &Value| {
-            [&pod["kind"], &pod["metadata"]["namespace"], &pod["metadata"]["name"]].map(Value::clone)
+            [&pod["kind"], &pod["metadata"]["namespace"], &pod["metadata"]["name"]]
+                .map(Value::clone)
         };
         for name in folder.children()? {
             if name.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
@@ -96,7 +97,10 @@ impl<'a> Manifest<'a> {
             if let Some(file) = self.root.find_if_mounted(&path).map_err(stops_it)?
                 && file.metadata.is_dir()
             {
-                return Err(stops_it(Unreadable::faulty(&path, "it is a folder; put the file back")));
+                return Err(stops_it(Unreadable::faulty(
+                    &path,
+                    "it is a folder; put the file back",
+                )));
             }
         }
         for volume in items(&self.pod["spec"]["volumes"]).iter().map(|it| &it["hostPath"]) {
@@ -112,7 +116,8 @@ impl<'a> Manifest<'a> {
     /// Where a path in the server's container is on the host, if it is there.
     fn on_host(&self, path: &Path) -> Option<PathBuf> {
         let mounts = items(&self.container()["volumeMounts"]).iter();
-        let holders = mounts.filter_map(|it| Some((it, path.strip_prefix(it["mountPath"].as_str()?).ok()?)));
+        let holders =
+            mounts.filter_map(|it| Some((it, path.strip_prefix(it["mountPath"].as_str()?).ok()?)));
         let (mount, rest) = holders.min_by_key(|(_, rest)| rest.as_os_str().len())?;
         let volumes = items(&self.pod["spec"]["volumes"]);
         let volume = volumes.iter().find(|volume| volume["name"] == mount["name"])?;

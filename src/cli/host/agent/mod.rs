@@ -46,8 +46,9 @@ pub(crate) async fn run(argument: &str) -> Result<ExitCode, Error> {
     let mut terminate = signals::listen(SignalKind::terminate())?;
     let assignment = Assignment::accept(argument)?;
     let terminated = terminate.recv().map(drop).shared();
-    let outcome = carry_out(&assignment, Path::new(ROOT_IN_POD), &Procfs::of_host(), terminated);
-    termination_log::write(outcome.await)?;
+    let procfs = Procfs::of_host();
+    let outcome = carry_out(&assignment, Path::new(ROOT_IN_POD), &procfs, terminated).await;
+    termination_log::write(outcome)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -91,7 +92,11 @@ fn inspect<'a>(sites: impl Iterator<Item = Result<Site<'a>, Obstacle>>) -> Outco
         }
     }
     folders.dedup();
-    if folders.is_empty() { Outcome::Inspected(inspections) } else { Outcome::NeedsFolders(folders) }
+    if folders.is_empty() {
+        Outcome::Inspected(inspections)
+    } else {
+        Outcome::NeedsFolders(folders)
+    }
 }
 
 async fn make(

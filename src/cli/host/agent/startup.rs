@@ -35,7 +35,7 @@ pub(super) fn check(
     let program = kubelet.flags.words().first().map(Path::new).filter(|it| it.is_absolute());
     if let Some(program) = program
         && let Some(file) = root.find_if_mounted(program).map_err(stops_it)?
-        && file.has_changed_since(kubelet.loaded())
+        && file.has_changed_since(kubelet.loaded)
     {
         return Err(changed(&file.name, "so a restart may run another version").into());
     }
@@ -46,7 +46,7 @@ pub(super) fn check(
 }
 
 fn check_unit(unit: &Unit, kubelet: &Process) -> Result<(), String> {
-    let is_new = |entry: &Entry| entry.has_changed_since(kubelet.loaded());
+    let is_new = |entry: &Entry| entry.has_changed_since(kubelet.loaded);
     let (next, running) = (unit.command_line(), kubelet.flags.words());
     // A unit that starts a wrapper does not show the kubelet's flags.
     let is_comparable = next.first() == running.first();

@@ -84,13 +84,23 @@ impl Fake {
 
     /// Also sees that the owner and the mode are kept, and that no file of ours is left.
     async fn undergo(&self, change: &Change) -> Outcome {
-        let owner = || self.machine.path(CONFIG).metadata().map(|it| (it.uid(), it.gid(), it.mode()));
+        let owner =
+            || self.machine.path(CONFIG).metadata().map(|it| (it.uid(), it.gid(), it.mode()));
         let before = owner().unwrap();
         let outcome = on_site(&self.machine, change, async |site| {
             let job = Job { transaction: &site.transaction, turns_on: true, timeout: NEVER };
             let stop = async { sleep(self.terminated_after).await };
             let is_stopped = self.terminated_after.is_zero();
-            job.run(self, async move { if !is_stopped { stop.await } }.shared()).await
+            job.run(
+                self,
+                async move {
+                    if !is_stopped {
+                        stop.await
+                    }
+                }
+                .shared(),
+            )
+            .await
         });
         let outcome = outcome.await;
         assert_eq!(owner().unwrap(), before);
@@ -116,9 +126,8 @@ async fn an_edit_stays_only_if_it_works() {
     let stopped = "the pod was told to stop";
     let stuck = Outcome::Stuck { reason: "down; the file is as it was, but down".into() };
     let needless = refused("/var/lib/kubelet/config.yaml needs no edit, but down");
-    let taken_back = undone(
-        "down; the setting, which was in the file but had never been loaded, is taken back",
-    );
+    let taken_back =
+        undone("down; the setting, which was in the file but had never been loaded, is taken back");
     #[rustfmt::skip]
     let cases: [Case; 14] = [
         ("it works", |_| {}, changed(&[Value::Null]), ON, 1),

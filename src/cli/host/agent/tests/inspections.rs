@@ -185,7 +185,10 @@ async fn a_change_is_given_only_what_it_has_used_and_checks_that_again() {
     machine.remove(CA);
     for (change, access) in [(kubelet_change(), kubelet), (api_server_change(), api_server)] {
         let outcome = describe(outcome(&machine, Work::Make(change), access).await);
-        assert!(outcome.starts_with("Refused") && outcome.contains("ca.crt is missing"), "{outcome}");
+        assert!(
+            outcome.starts_with("Refused") && outcome.contains("ca.crt is missing"),
+            "{outcome}"
+        );
     }
 }
 

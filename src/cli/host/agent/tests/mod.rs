@@ -63,7 +63,11 @@ async fn outcome(machine: &Machine, work: Work, access: Access) -> Outcome {
 }
 
 /// Reads the node with every folder mounted.
-async fn on_site<T>(machine: &Machine, change: &Change, work: impl AsyncFnOnce(&Site<'_>) -> T) -> T {
+async fn on_site<T>(
+    machine: &Machine,
+    change: &Change,
+    work: impl AsyncFnOnce(&Site<'_>) -> T,
+) -> T {
     let (root, procfs) = (Root::new(&machine.path("/"), ["/".into()]), machine.procfs());
     let kubelets = procfs.kubelets();
     work(&Site::read(root, &procfs, &kubelets[0], change).unwrap()).await
