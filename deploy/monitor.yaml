@@ -207,7 +207,7 @@ spec:
               app.kubernetes.io/component: monitor
       containers:
         - name: monitor
-          image: registry.example/kubelet-certs:0.1.1
+          image: registry.example/kubelet-certs:0.1.2
           args:
             - monitor
             - --metrics-addr=:9812

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["cli::commands"],
     &["cli::approver", "cli::monitor", "cli::sidecar", "cli::bootstrap"],
-    &["cli::change::plans", "cli::rollout"],
+    &["cli::change::plans"],
     &["cli::change::engine"],
     &["cli::change"],
     &["cli::host"],
@@ -52,13 +52,7 @@ fn a_module_imports_only_from_the_layers_below_it() {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let mut circles = circles(&Crate::read().imports());
-
-    // Exempt for now.
-    circles.retain(|circle| !circle.starts_with("cli::rollout"));
-    circles.retain(|circle| circle != "cli::task, cli::task::first_format");
-
-    assert_eq!(circles, [""; 0]);
+    assert_eq!(circles(&Crate::read().imports()), [""; 0]);
 }
 
 #[test]

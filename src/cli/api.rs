@@ -14,6 +14,12 @@ impl<T> Selection<T> {
         self.labels = selector.map(str::to_owned);
         self
     }
+
+    /// From the API server's cache, which may lag a little and gives no pages.
+    pub(crate) fn cached(mut self) -> Self {
+        self.is_cached = true;
+        self
+    }
 }
 
 impl Api {

@@ -3,6 +3,8 @@
 mod api;
 mod approver;
 mod bootstrap;
+mod change;
+mod client;
 mod commands;
 mod diagnosis;
 mod edit;
@@ -13,13 +15,11 @@ mod logging;
 mod monitor;
 mod output;
 mod policy;
+mod sidecar;
+mod signals;
 mod survey;
 mod task;
 mod view;
-
-mod rollout;
-mod sidecar;
-mod signals;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -3,8 +3,9 @@
 use std::task::Poll;
 use std::time::Duration;
 
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::{Error, ErrorKind};
 
@@ -18,6 +19,62 @@ pub(super) fn listen(kind: SignalKind) -> Result<Signal, Error> {
 ///
 /// A thread waits for them, so that it can end the process even if the command is stuck in a write.
 pub(super) fn termination(is_long_running: bool) -> Result<oneshot::Receiver<u8>, Error> {
+    let (runtime, mut signals) = ending_signals()?;
+    let (sender, receiver) = oneshot::channel();
+    let wait = move || {
+        let kind = runtime.block_on(first_of(&mut signals));
+        let is_normal_end = is_long_running && kind == SignalKind::terminate();
+        let status = if is_normal_end { 0 } else { exit_status(kind) };
+        let _ = sender.send(status);
+        std::thread::sleep(LONGEST_EXIT);
+        std::process::exit(status.into());
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(wait).map_err(cannot_listen)?;
+    Ok(receiver)
+}
+
+/// For a command that has to clean up. The first of those signals asks it to stop, and the second
+/// ends the process.
+pub(crate) struct Interruption(watch::Receiver<Option<u8>>);
+
+impl Interruption {
+    pub(crate) fn listen() -> Result<Self, Error> {
+        let (runtime, mut signals) = ending_signals()?;
+        let (sender, receiver) = watch::channel(None);
+        let wait = move || {
+            sender.send_replace(Some(exit_status(runtime.block_on(first_of(&mut signals)))));
+            std::process::exit(exit_status(runtime.block_on(first_of(&mut signals))).into());
+        };
+        std::thread::Builder::new().name("signals".into()).spawn(wait).map_err(cannot_listen)?;
+        Ok(Self(receiver))
+    }
+
+    /// The exit status, once a signal has come.
+    pub(crate) fn status(&self) -> Option<u8> {
+        *self.0.borrow()
+    }
+
+    pub(crate) async fn wait(&self) {
+        // The sender lives as long as the process.
+        let _ = self.0.clone().wait_for(Option::is_some).await;
+    }
+
+    /// For work that leaves nothing to clean up.
+    pub(crate) async fn unless<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            outcome = Box::pin(work) => outcome,
+            () = self.wait() => {
+                Err(Error::new(ErrorKind::Io, "interrupted; run the same command again to go on"))
+            }
+        }
+    }
+}
+
+/// With a runtime of their own, for a thread to wait in.
+fn ending_signals() -> Result<(Runtime, Vec<(SignalKind, Signal)>), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
     let runtime = runtime.map_err(cannot_listen)?;
     let mut signals = Vec::new();
@@ -31,19 +88,12 @@ pub(super) fn termination(is_long_running: bool) -> Result<oneshot::Receiver<u8>
             signals.push((kind, listen(kind)?));
         }
     }
+    Ok((runtime, signals))
+}
 
-    let (sender, receiver) = oneshot::channel();
-    let wait = move || {
-        let kind = runtime.block_on(first_of(&mut signals));
-        let is_normal_end = is_long_running && kind == SignalKind::terminate();
-        // A shell reports death by a signal in the same way.
-        let status = if is_normal_end { 0 } else { 128 + kind.as_raw_value() as u8 };
-        let _ = sender.send(status);
-        std::thread::sleep(LONGEST_EXIT);
-        std::process::exit(status.into());
-    };
-    std::thread::Builder::new().name("signals".into()).spawn(wait).map_err(cannot_listen)?;
-    Ok(receiver)
+/// A shell reports death by a signal in the same way.
+fn exit_status(kind: SignalKind) -> u8 {
+    128 + kind.as_raw_value() as u8
 }
 
 async fn first_of(signals: &mut [(SignalKind, Signal)]) -> SignalKind {

@@ -19,6 +19,7 @@ pub(crate) struct Selection<T> {
     collection: kube::core::Request,
     fields: Option<String>,
     pub(crate) labels: Option<String>,
+    pub(crate) is_cached: bool,
     object: PhantomData<fn() -> T>,
 }
 
@@ -40,6 +41,7 @@ impl<T: DeserializeOwned + Send + 'static> Selection<T> {
             collection: kube::core::Request::new(path),
             fields: None,
             labels: None,
+            is_cached: false,
             object: PhantomData,
         }
     }
@@ -63,7 +65,8 @@ impl<T: DeserializeOwned + Send + 'static> Selection<T> {
         let mut params = ListParams {
             field_selector: self.fields.clone(),
             label_selector: self.labels.clone(),
-            limit: Some(PAGE_SIZE),
+            limit: (!self.is_cached).then_some(PAGE_SIZE),
+            resource_version: self.is_cached.then(|| "0".to_owned()),
             ..ListParams::default()
         };
         loop {

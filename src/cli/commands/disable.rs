@@ -4,9 +4,13 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::enable::RolloutFlags;
-use crate::Error;
-use crate::cli::rollout::{ApproverSettings, Direction};
+use super::plan::{PlanFlags, Terminal, Wording};
+use crate::cli::change::engine::Engine;
+use crate::cli::change::plans;
+use crate::cli::output;
+use crate::cli::signals::Interruption;
+use crate::cli::view::{NodeView, Serving, View};
+use crate::{Error, text};
 
 /// Undo what `enable` did to a cluster
 ///
@@ -16,16 +20,48 @@ use crate::cli::rollout::{ApproverSettings, Direction};
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Disable {
     #[command(flatten)]
-    rollout: RolloutFlags,
+    plan: PlanFlags,
 }
 
 const EXAMPLES: &str = "\
 Examples:
-  kubelet-certs disable --dry-run
+  kubelet-certs disable --dry-run --diff
   kubelet-certs disable --yes";
+
+const SCRAPERS: &str = "Scrapers that verify kubelets will break. Give metrics-server and \
+                        Prometheus their insecure settings back first";
 
 impl Disable {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        self.rollout.rollout(Direction::Disable, ApproverSettings::default()).run().await
+        let interruption = Interruption::listen()?;
+        let (api, options, scope) = self.plan.into_parts();
+        let terminal = Terminal::new(Wording { left_alone, kubelet_cost: Some(SCRAPERS) });
+        let run = async {
+            let plan = plans::disable(scope);
+            let engine = interruption.unless(Engine::open(&api, &options, &terminal)).await?;
+            if let Some((view, journal)) = engine.run(&plan, &interruption).await?
+                && journal.installed_approver
+            {
+                let needy = who_needs_the_approver(&view);
+                output::print(&format!("\nThe approver stays. It may be needed by {needy}.\n"))?;
+            }
+            Ok(ExitCode::SUCCESS)
+        };
+        terminal.show(&interruption, run).await
     }
+}
+
+fn left_alone(node: &NodeView) -> Option<&'static str> {
+    match node.serving {
+        Serving::SelfSigned => None,
+        _ if node.node.is_windows => Some("Windows, where the setting has to be changed by hand"),
+        Serving::OwnFile(_) => Some("a tlsCertFile of its own"),
+        _ => Some("`enable` did not give it the setting, or the plan stops before it"),
+    }
+}
+
+fn who_needs_the_approver(view: &View) -> String {
+    let joiners = (view.new_kubelets() == Serving::Bootstrap).then_some("each node that joins");
+    let nodes = view.nodes.iter().filter(|node| node.serving.needs_approver());
+    text::list(joiners.into_iter().chain(nodes.map(NodeView::name)))
 }

@@ -1,17 +1,20 @@
-//! `kubelet-certs enable`, and the flags that `disable` shares with it.
+//! `kubelet-certs enable`.
 
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 
-use crate::cli::flags;
-use crate::cli::policy::PolicyFlags;
-use crate::cli::rollout::{ApproverSettings, Direction, Goal, Rollout, own_image};
+use super::plan::{PlanFlags, Terminal, Wording};
+use crate::Error;
+use crate::cli::change::engine::Engine;
+use crate::cli::change::plans::{self, ApproverSettings};
+use crate::cli::output;
+use crate::cli::policy::{Policy, PolicyFlags};
+use crate::cli::signals::Interruption;
+use crate::cli::survey::{Survey, read_facts};
+use crate::cli::view::{Distribution, NodeView, Serving, View};
 use crate::cluster::Api;
-use crate::{Error, crypto};
 
 /// Take a kubeadm cluster from self-signed kubelet certificates to verified ones
 ///
@@ -25,53 +28,15 @@ use crate::{Error, crypto};
 #[command(mut_arg("cluster_api_kubeconfig", |flag| flag.hide(true)))]
 pub(crate) struct Enable {
     #[command(flatten)]
-    rollout: RolloutFlags,
+    plan: PlanFlags,
     #[command(flatten)]
     policy: PolicyFlags,
 }
 
-#[derive(Args)]
-pub(super) struct RolloutFlags {
-    #[arg(long, value_name = "REF", value_parser = image, help = image_help())]
-    image: Option<String>,
-    /// Show the plan, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before making the changes
-    #[arg(long)]
-    yes: bool,
-    /// Switch only the kubelets of the Nodes with these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR")]
-    selector: Option<String>,
-    /// The most workers whose kubelets are restarted at once
-    #[arg(long, value_name = "N", default_value = "10")]
-    batch: NonZeroUsize,
-    /// Neither install nor remove the approver
-    #[arg(long)]
-    no_approver: bool,
-    /// Leave out the steps that follow this stage
-    #[arg(long, value_name = "STAGE", ignore_case = true)]
-    stop_after: Option<Stage>,
-    /// How long a kubelet or an API server has to come back before its edit is undone
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = timeout)]
-    timeout: Duration,
-    /// The credentials [default: as kubectl finds them]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Stage {
-    Nodes,
-}
-
 const EXAMPLES: &str = "\
 Examples:
-  See the plan:
-    kubelet-certs enable --dry-run
+  See the plan, and each change that it would make:
+    kubelet-certs enable --dry-run --diff
   Switch one node first:
     kubelet-certs enable -l kubernetes.io/hostname=w1
   Switch everything, and approve only the node network:
@@ -79,11 +44,12 @@ Examples:
   Use an image of your own, as a binary that was built from source has to:
     kubelet-certs enable --image registry.example/kubelet-certs:TAG";
 
-/// kubeadm's unit leaves a stopped kubelet down for ten seconds.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a dial may take in the closing check.
+const DIAL: Duration = Duration::from_secs(10);
 
 impl Enable {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
+        let interruption = Interruption::listen()?;
         let policy = self.policy.policy()?;
         if policy.cluster_api.is_some() {
             return Err(Error::invalid(
@@ -91,52 +57,72 @@ impl Enable {
             ));
         }
         let approver = ApproverSettings::new(policy)?;
-        self.rollout.rollout(Direction::Enable, approver).run().await
+        let (api, options, scope) = self.plan.into_parts();
+        let terminal = Terminal::new(Wording { left_alone, kubelet_cost: None });
+        let run = async {
+            interruption.unless(refuse_other_platforms(&api)).await?;
+            let engine = interruption.unless(Engine::open(&api, &options, &terminal)).await?;
+            let plan = plans::enable(scope, approver, engine.image().clone());
+            match engine.run(&plan, &interruption).await? {
+                Some((view, _)) => interruption.unless(conclude(&api, view)).await,
+                None => Ok(ExitCode::SUCCESS),
+            }
+        };
+        terminal.show(&interruption, run).await
     }
 }
 
-impl RolloutFlags {
-    pub(super) fn rollout(self, direction: Direction, approver: ApproverSettings) -> Rollout {
-        let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
-        Rollout {
-            api: Api::with_retries(source, crypto::provider()),
-            goal: Goal {
-                direction,
-                batch: self.batch.get(),
-                manages_approver: !self.no_approver,
-                stops_after_nodes: self.stop_after == Some(Stage::Nodes),
-            },
-            image: self.image,
-            selector: self.selector,
-            timeout: self.timeout,
-            approver,
-            is_dry_run: self.dry_run,
-            is_confirmed: self.yes,
-        }
+async fn refuse_other_platforms(api: &Api) -> Result<(), Error> {
+    let distribution = read_facts(api).await.distribution;
+    match distribution.name() {
+        Some(name) if distribution != Distribution::Kubeadm => Err(Error::invalid(format!(
+            "{name} manages this cluster, so use its own settings. For the kubelets: {} For the \
+             API server: {}",
+            distribution.kubelet_setting(),
+            distribution.api_server_setting()
+        ))),
+        _ => Ok(()),
     }
 }
 
-fn image_help() -> String {
-    let default = match own_image() {
-        Some(own) => format!("{own}, unless the cluster already uses a mirror or a digest"),
-        None => "the one that was used before".to_owned(),
+fn left_alone(node: &NodeView) -> Option<&'static str> {
+    match node.serving {
+        Serving::Bootstrap => Some("serverTLSBootstrap is on already"),
+        Serving::OwnFile(_) => Some("a tlsCertFile of its own, which may or may not verify"),
+        Serving::Refuses(_) => Some("its kubelet turns the API server away"),
+        _ => node.node.is_windows.then_some("Windows, where the setting has to be changed by hand"),
+    }
+}
+
+/// Prints what `check` finds. It is a failure if the API servers verify and a node does not.
+async fn conclude(api: &Api, view: View) -> Result<ExitCode, Error> {
+    // Until an API server verifies, its dial says nothing about a certificate.
+    let is_judged = view.control_plane().all(NodeView::has_verifying_api_server);
+    let ending = if view.is_partial() {
+        "Only the selected nodes are switched. Run this without -l to switch the others, the \
+         ConfigMaps and the API servers."
+    } else if !is_judged {
+        "The kubelets are switched. Run this without --stop-after to switch the API servers."
+    } else {
+        "If you keep a kubeadm configuration file of your own, put the settings in it too. \
+         `kubeadm upgrade --config` and `kubeadm init phase` go by that file, and would take them \
+         out again."
     };
-    format!("This program's image, as the nodes can pull it [default: {default}]")
-}
-
-fn image(text: &str) -> Result<String, Error> {
-    let text = text.trim();
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
-    if text.is_empty() || text.contains("://") || !text.chars().all(is_allowed) {
-        return Err(Error::invalid("not an image; write it as registry.example/kubelet-certs:TAG"));
+    drop(view);
+    let survey = Survey {
+        api: api.clone(),
+        nodes: Vec::new(),
+        selector: None,
+        address_types: Vec::new(),
+        authority: None,
+        via_api_server: true,
+        timeout: DIAL,
+        policy: Policy::default(),
+    };
+    let report = survey.run(|_, _| {}).await?;
+    if is_judged {
+        output::print(&format!("\n{}.\n{}", report.can_verify().1, report.cures_text()))?;
     }
-    Ok(text.to_owned())
-}
-
-fn timeout(text: &str) -> Result<Duration, Error> {
-    let timeout = flags::duration(text)?;
-    if timeout < SHORTEST_TIMEOUT {
-        return Err(Error::invalid("a kubelet cannot be back that soon; give 20s or more"));
-    }
-    Ok(timeout)
+    output::print(&format!("\n{}\n{ending}\n", report.verification().to_text()))?;
+    Ok(if !is_judged || report.all_ready() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -3,10 +3,10 @@
 mod approve;
 mod bootstrap;
 mod check;
-
 mod disable;
 mod enable;
 mod monitor;
+mod plan;
 mod run;
 mod status;
 
@@ -102,9 +102,9 @@ impl Command {
         }
     }
 
-    /// Whether it listens for SIGTERM itself, because it has an edit to undo before it ends.
+    /// Whether it listens for SIGTERM itself, because it has to undo or clean up before it ends.
     pub(super) fn handles_termination(&self) -> bool {
-        matches!(self, Self::RolloutAgent { .. })
+        matches!(self, Self::RolloutAgent { .. } | Self::Enable(_) | Self::Disable(_))
     }
 
     pub(super) async fn run(self) -> Result<ExitCode, Error> {

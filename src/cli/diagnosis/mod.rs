@@ -1,6 +1,7 @@
 //! Says whether the API server could verify a node, and if not, why. For the cluster, it says
 //! whether verification is on and will stay on. It does no I/O.
 
+mod admission;
 mod answer;
 mod assumptions;
 mod criteria;
@@ -16,6 +17,7 @@ mod tests;
 mod verdict;
 mod verification;
 
+pub(crate) use admission::rejected_pods;
 pub(crate) use answer::Answer;
 pub(crate) use assumptions::{Assumptions, Authority, Bundle, Certainty, Order};
 pub(crate) use cure::Cure;

@@ -8,7 +8,6 @@ use crate::cluster::{Api, ApiError, Selection};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Component {
     ApiServer,
-    #[expect(dead_code, reason = "the rollout does not use it yet")]
     ControllerManager,
 }
 

@@ -7,14 +7,15 @@ use std::time::Duration;
 use kube::api::GetParams;
 use rustix::process::{Resource, getrlimit};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::time::timeout;
 
 use super::probe::Prober;
 use crate::cli::diagnosis::{Evidence, Order, OtherAddress};
-use crate::cli::view::{
-    Handshake, KubeletSettings, Node, RelayFailure, Relayed, Unread, is_from_kubelet,
-};
+use crate::cli::view::{Handshake, KubeletSettings, Node, RelayFailure, Relayed, is_from_kubelet};
 use crate::cluster::objects::NODES;
 use crate::cluster::{Api, ApiError, path_segment};
 use crate::node::{AddressType, Endpoint};
@@ -181,18 +182,36 @@ impl Dialler {
 
 /// What a running kubelet's `configz` shows. It takes the right to get `nodes/proxy`, and an API
 /// server that accepts the kubelet's certificate or does not verify it.
-pub(crate) async fn read_kubelet_settings(
+pub(super) async fn read_kubelet_settings(
     api: &Api,
     node: &str,
-) -> Result<KubeletSettings, Unread> {
+) -> Result<KubeletSettings, ApiError> {
+    let settings = read_configz::<KubeletSettings>(api, node).await?;
+    Ok(KubeletSettings { tls_cert_file: text::printable(&settings.tls_cert_file), ..settings })
+}
+
+/// All of `configz`, in a form that may be shown in a pod's arguments.
+pub(crate) async fn read_running_configuration(api: &Api, node: &str) -> Option<Value> {
+    /// A kubelet's is some 3 KB, and an argument can have 128 KiB.
+    const LONGEST: usize = 32 * 1024;
+    const ANSWER: Duration = Duration::from_secs(10);
+
+    let raw = timeout(ANSWER, read_configz::<Box<RawValue>>(api, node)).await.ok()?.ok()?;
+    let text = Some(raw.get()).filter(|text| text.len() <= LONGEST)?;
+    let mut fields = serde_json::from_str::<serde_json::Map<_, _>>(text).ok()?;
+    // It may hold a password.
+    fields.remove("staticPodURLHeader");
+    Some(fields.into())
+}
+
+async fn read_configz<T: DeserializeOwned>(api: &Api, node: &str) -> Result<T, ApiError> {
     #[derive(Deserialize)]
-    struct Configz {
-        kubeletconfig: KubeletSettings,
+    struct Configz<T> {
+        kubeletconfig: T,
     }
 
     let request = node_proxy(node).get("configz", &GetParams::default());
-    let settings = api.call::<Configz>(request).await?.kubeletconfig;
-    Ok(KubeletSettings { tls_cert_file: text::printable(&settings.tls_cert_file), ..settings })
+    Ok(api.call::<Configz<T>>(request).await?.kubeletconfig)
 }
 
 fn node_proxy(node: &str) -> kube::core::Request {

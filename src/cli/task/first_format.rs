@@ -6,12 +6,14 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Access, Assignment, Change, Edit, Expectation, File, Outcome, Program, Task, Work};
+use super::outcome::Outcome;
+use super::work::{Change, Edit, Expectation, File, Program, Task, Work};
 use crate::cli::edit::{self, Setting};
 
 pub(super) const FORMAT: u32 = 1;
 
-pub(super) fn assignment(argument: &str) -> Option<Assignment> {
+/// With its timeout.
+pub(super) fn task(argument: &str) -> Option<(Task, Duration)> {
     let FirstTask { node, target, value, is_first_edit, timeout } =
         serde_json::from_str(argument).ok()?;
     let expects = if edit::is_on(&value) { Expectation::Verified } else { Expectation::Unverified };
@@ -29,8 +31,7 @@ pub(super) fn assignment(argument: &str) -> Option<Assignment> {
     };
     let edits = vec![Edit { file, setting, value }];
     let task = Task { node, work: Work::Make(Change { program, edits, expects, is_first_edit }) };
-    let (release, access) = (String::new(), Access::default());
-    Some(Assignment { version: FORMAT, release, task, access, timeout })
+    Some((task, timeout))
 }
 
 pub(super) fn outcome(message: &str) -> Option<Outcome> {

@@ -1,3 +1,7 @@
+use std::time::Duration;
+
+use serde_json::json;
+
 use super::*;
 
 const FIRST_KUBELET: &str = r#"{"folder":"/var/lib/kubelet","isFirstEdit":true,"node":"w1",

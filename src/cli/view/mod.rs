@@ -4,6 +4,7 @@
 
 mod api_server;
 mod bounded;
+mod cluster;
 mod command_line;
 mod distribution;
 mod facts;
@@ -12,26 +13,35 @@ mod kubeadm;
 mod kubelet;
 mod node;
 mod node_object;
+mod own_pod;
 mod pod;
+mod quantity;
 mod relayed;
 mod request;
 mod request_object;
+mod template;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
 pub(crate) use api_server::ApiServer;
+pub(crate) use cluster::{Approver, Exposure, NodeView, View};
 pub(crate) use command_line::CommandLine;
 pub(crate) use distribution::Distribution;
 pub(crate) use facts::{Facts, Unread};
 pub(crate) use handshake::{Handshake, Probed};
-pub(crate) use kubelet::KubeletSettings;
+pub(crate) use kubelet::{KubeletSettings, Serving};
 #[cfg(test)]
 pub(crate) use node::NotReady;
 pub(crate) use node::{CONTROL_PLANE_LABEL, Node, Taint};
 pub(crate) use node_object::{NodeObject, SERVING_CONDITION, Taints, first_addresses};
+pub(crate) use own_pod::{OwnPod, Progress};
 pub(crate) use pod::ControlPlanePod;
+pub(crate) use quantity::Quantity;
 pub(crate) use relayed::{RelayFailure, Relayed, is_from_kubelet};
 pub(crate) use request::{NewestRequest, RequestState};
 pub(crate) use request_object::{RequestId, RequestObject};
+pub(crate) use template::Template;
+pub(crate) use tenants::{BoundPod, Budget, Offer, Resources};
 pub(crate) use workloads::Workloads;

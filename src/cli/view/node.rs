@@ -19,7 +19,6 @@ pub(crate) struct Node {
     pub(crate) port: Option<i32>,
     pub(crate) not_ready: Option<NotReady>,
     pub(crate) is_control_plane: bool,
-    #[expect(dead_code, reason = "the rollout does not use it yet")]
     pub(crate) is_windows: bool,
 }
 
@@ -37,8 +36,8 @@ pub(crate) struct NotReady {
 pub(crate) struct Taint {
     pub(crate) key: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<String>,
-    effect: String,
+    pub(crate) value: Option<String>,
+    pub(crate) effect: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     time_added: Option<String>,
 }

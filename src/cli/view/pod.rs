@@ -48,7 +48,7 @@ impl From<PodObject> for ControlPlanePod {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodSpec {
-    node_name: Option<String>,
+    pub(super) node_name: Option<String>,
     pub(super) containers: Vec<Container>,
 }
 

@@ -1,0 +1,96 @@
+//! Runs a plan ahead, as if each step worked. This is what the user is shown.
+
+use serde_json::Value;
+
+use super::journal::Journal;
+use super::step::{Action, Condition, Next, Plan, Step};
+use crate::Error;
+use crate::cli::task::{Change, Component, Outcome};
+use crate::cli::view::{Approver, Serving, View};
+
+#[derive(Debug)]
+pub(crate) struct Forecast {
+    pub(crate) steps: Vec<Step>,
+    /// Why they would stop short of the goal, if they would.
+    pub(crate) stop: Option<String>,
+}
+
+impl Forecast {
+    /// Fails if a ConfigMap cannot be edited.
+    pub(crate) fn new(plan: &Plan, view: &View, journal: &Journal) -> Result<Self, Error> {
+        let (mut view, mut journal) = (view.clone(), journal.clone());
+        let mut steps = Vec::new();
+        loop {
+            match plan.next(&view, &journal) {
+                Next::Do(step) => {
+                    assume_done(&step, &mut view, &mut journal)?;
+                    steps.push(step);
+                }
+                Next::Done => return Ok(Self { steps, stop: None }),
+                Next::Stop(reason) => return Ok(Self { steps, stop: Some(reason) }),
+            }
+        }
+    }
+
+    pub(crate) fn changes(&self) -> impl Iterator<Item = &(String, Change)> {
+        self.steps.iter().flat_map(Step::changes)
+    }
+
+    /// The nodes on which this component is restarted.
+    pub(crate) fn restarts(&self, component: Component) -> impl Iterator<Item = &String> {
+        self.steps.iter().flat_map(move |step| step.restarts(component))
+    }
+
+    /// Whether it starts any pod.
+    pub(crate) fn needs_image(&self) -> bool {
+        self.steps.iter().any(|it| matches!(it.action, Action::Change(_) | Action::Install(_)))
+    }
+}
+
+/// Takes in what an agent has said about a kubelet. An API server is seen in its mirror pod.
+pub(super) fn learn(view: &mut View, node: &str, change: &Change, outcome: &Outcome) {
+    let Some(node) = view.node_mut(node).filter(|_| change.component() == Component::Kubelet)
+    else {
+        return;
+    };
+    node.serving = match outcome {
+        Outcome::Changed { .. } | Outcome::Unchanged if change.turns_on() => Serving::Bootstrap,
+        Outcome::Changed { .. } | Outcome::Unchanged => Serving::SelfSigned,
+        Outcome::OwnCertificate { file } => Serving::OwnFile(file.clone()),
+        _ => Serving::Unknown,
+    };
+}
+
+fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<(), Error> {
+    step.before.iter().for_each(|note| journal.note(note, view));
+    if let Action::EditTemplate(component, value) = &step.action {
+        *view.template_mut(*component) = view.template(*component).with_value(value)?;
+    }
+    for (node, change) in step.changes() {
+        let outcome = Outcome::Changed { previous: vec![Value::Null] };
+        journal.end(node, change, &outcome);
+        learn(view, node, change, &outcome);
+        if change.component() == Component::ApiServer
+            && let Some(server) = view.node_mut(node).and_then(|it| it.api_server.as_mut())
+        {
+            let file = change.edits.first().and_then(|edit| edit.value.as_str());
+            server.kubelet_authority = file.filter(|_| change.turns_on()).map(String::from);
+            server.is_ready = true;
+        }
+    }
+    step.after.iter().for_each(|note| journal.note(note, view));
+    for condition in &step.awaits {
+        match condition {
+            Condition::ApproverReady => {
+                view.approver = Some(Approver { is_available: true, ..Approver::default() });
+            }
+            Condition::ApproverGone => view.approver = None,
+            Condition::ApiServerReady(node) => {
+                if let Some(node) = view.node_mut(node) {
+                    node.api_server.get_or_insert_default().is_ready = true;
+                }
+            }
+        }
+    }
+    Ok(())
+}

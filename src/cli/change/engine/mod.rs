@@ -1,0 +1,31 @@
+//! Carries out any plan, and knows none of them.
+//!
+//! A [`Plan`] gives its next [`Step`] from a view of the cluster and from the [`Journal`]. `run`
+//! shows where that leads, gets consent and takes the lock. `driver` then takes each step: on nodes
+//! through a `batch` of pods, and otherwise through `objects` and `conditions`.
+
+mod batch;
+mod conditions;
+mod consent;
+mod console;
+mod difference;
+mod driver;
+mod forecast;
+mod image;
+mod journal;
+mod lock;
+mod objects;
+mod pod;
+mod preflight;
+mod rights;
+mod run;
+mod session;
+mod step;
+
+pub(crate) use console::{Console, Difference, Event, Proposal};
+pub(crate) use forecast::Forecast;
+pub(crate) use image::{Image, own as own_image};
+pub(crate) use journal::{Journal, Note};
+pub(crate) use run::Engine;
+pub(crate) use session::Options;
+pub(crate) use step::{Action, Approval, Condition, Manifest, Next, Plan, Stage, Step, refusal};

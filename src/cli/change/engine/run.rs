@@ -1,0 +1,137 @@
+//! A run from its first look at the cluster to its clean-up.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::console::{Console, Event};
+use super::driver::{Driver, Guards};
+use super::image::Image;
+use super::journal::Journal;
+use super::lock::Lock;
+use super::session::{Options, Session, failure};
+use super::step::Plan;
+use super::{objects, pod, rights};
+use crate::Error;
+use crate::cli::client::{Client, POLL};
+use crate::cli::signals::Interruption;
+use crate::cli::survey::Observer;
+use crate::cli::task::{RECOVERY, SHUTDOWN};
+use crate::cli::view::View;
+use crate::cluster::Api;
+
+/// How long pods get to finish after a signal. Time with no API server does not count, since
+/// nothing can be cleaned up then.
+const GRACE: Duration = Duration::from_secs(15);
+/// For a clean-up that meets a server which has only just come back.
+const TIDYING: Duration = Duration::from_secs(5);
+
+/// A cluster that has been read, and is ready for a plan.
+pub(crate) struct Engine<'a>(Session<'a>);
+
+impl<'a> Engine<'a> {
+    pub(crate) async fn open(
+        api: &Api,
+        options: &'a Options,
+        console: &'a dyn Console,
+    ) -> Result<Self, Error> {
+        let client = Client { api: api.clone(), patience: Duration::ZERO };
+        let view =
+            Observer { client: &client, selector: options.selector.as_deref() }.read().await?;
+        let journal = objects::read_journal(&client).await?;
+        let image = options.image.clone().completed(&view, &journal);
+        let (access, wider_access) = (HashMap::new(), HashMap::new());
+        Ok(Self(Session { client, options, console, image, view, journal, access, wider_access }))
+    }
+
+    pub(crate) fn image(&self) -> &Image {
+        &self.0.image
+    }
+
+    /// Returns the cluster as the plan has left it, or `None` after a dry run.
+    pub(crate) async fn run(
+        self,
+        plan: &'a Plan,
+        interruption: &Interruption,
+    ) -> Result<Option<(View, Journal)>, Error> {
+        let options = self.0.options;
+        let mut driver = Driver::new(self.0, plan);
+        let (steps, stop) = interruption.unless(get_ready(&mut driver)).await?;
+        // A run that was killed after its last step has left its lock and its pods' rights.
+        if !options.is_dry_run && (steps > 0 || Lock::exists(&driver.session.client).await?) {
+            driver.session.client.patience = 2 * SHUTDOWN + options.timeout + RECOVERY;
+            carry_out(&mut driver, steps, interruption).await?;
+        } else if let Some(reason) = stop {
+            return Err(failure(reason));
+        }
+        let Session { view, journal, .. } = driver.session;
+        Ok((!options.is_dry_run).then_some((view, journal)))
+    }
+}
+
+/// Shows the plan and asks. Returns its number of steps, and why it would stop short.
+async fn get_ready(driver: &mut Driver<'_>) -> Result<(usize, Option<String>), Error> {
+    let forecast = driver.forecast().await?;
+    driver.propose(&forecast, false).await?;
+    let needs_consent = !driver.session.options.is_dry_run && !forecast.steps.is_empty();
+    if needs_consent && !driver.get_consent(&forecast).await? {
+        return Err(failure("nothing was changed; answer y, or pass --yes"));
+    }
+    Ok((forecast.steps.len(), forecast.stop))
+}
+
+async fn carry_out(
+    driver: &mut Driver<'_>,
+    steps: usize,
+    interruption: &Interruption,
+) -> Result<(), Error> {
+    let (client, console) = (driver.session.client.clone(), driver.session.console);
+    let lock = interruption.unless(Lock::acquire(&client)).await?;
+    let guards = Guards { lock: &lock, interruption, has_pods: &Cell::new(false) };
+    let outcome = tokio::select! {
+        outcome = Box::pin(driver.drive(steps, &guards)) => outcome,
+        lost = lock.keep() => Err(lost),
+        () = let_pods_finish(&guards, console) => Err(failure(
+            "interrupted; any pod that is still at work finishes or undoes its edit. Run the same \
+             command again to go on",
+        )),
+    };
+    // With no terminal left to write to, there is still cleaning up to do.
+    let _ = console.tell(Event::Paused);
+    // The rights of a run that has taken over are not ours to revoke.
+    if matches!(lock.is_held().await, Ok(false)) {
+        return outcome;
+    }
+    match tidy(&client.with_patience(TIDYING)).await {
+        Ok(()) => lock.release().await,
+        // The lock is left with the rights, so that the next run takes them back.
+        Err(error) => {
+            let error = error.about("the pods may have kept their rights, so run this again");
+            return outcome.inspect_err(|_| tracing::warn!("{error}")).and(Err(error));
+        }
+    }
+    outcome
+}
+
+/// Returns when a signal has come, and the pods have ended or have had their time.
+async fn let_pods_finish(guards: &Guards<'_>, console: &dyn Console) {
+    guards.interruption.wait().await;
+    if guards.has_pods.get() {
+        let _ = console.tell(Event::Stopping);
+    }
+    let mut left = GRACE;
+    while guards.has_pods.get() && !left.is_zero() {
+        sleep(POLL).await;
+        if guards.lock.is_held().await.is_ok() {
+            left = left.saturating_sub(POLL);
+        }
+    }
+}
+
+async fn tidy(client: &Client) -> Result<(), Error> {
+    let has_token = |pod| pod::api_server_of(&pod::assignment_of(&pod)?.task).map(drop);
+    let with_token = pod::list_ours(client, has_token).await?;
+    rights::revoke(client, !with_token.is_empty()).await
+}

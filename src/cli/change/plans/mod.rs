@@ -1,0 +1,15 @@
+//! The plans. Each is pure: its next step follows from what the cluster shows, and the journal.
+
+mod approver;
+mod batches;
+mod disable;
+mod enable;
+mod preconditions;
+mod switch;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use approver::ApproverSettings;
+pub(crate) use disable::disable;
+pub(crate) use enable::enable;
+pub(crate) use switch::Scope;

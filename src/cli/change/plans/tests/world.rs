@@ -1,0 +1,148 @@
+//! A cluster that takes steps by its own rules, and shares no code with the forecast.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::cli::change::engine::{Action, Condition, Journal, Next, Plan, Step};
+use crate::cli::task::{Component, Outcome};
+use crate::cli::view::{ApiServer, Approver, Node, NodeView, Serving, Template, View};
+
+#[derive(Clone, Debug)]
+pub(super) struct World {
+    pub(super) view: View,
+    pub(super) journal: Journal,
+}
+
+/// The writes that one step makes. A run can be killed after any of them.
+enum Write {
+    Before,
+    Begin,
+    Node(usize),
+    End(usize),
+    Object,
+    After,
+    Catchup,
+}
+
+impl World {
+    /// Two control-plane nodes and four workers, as kubeadm leaves them.
+    pub(super) fn new() -> Self {
+        let node = |name: &str| {
+            let is_control_plane = name.starts_with("cp");
+            let (name, uid) = (name.to_owned(), format!("uid of {name}"));
+            NodeView {
+                node: Node { name, uid, is_control_plane, ..Node::default() },
+                is_selected: true,
+                serving: Serving::SelfSigned,
+                api_server: is_control_plane.then(|| api_server(&Value::Null, true)),
+                ..NodeView::default()
+            }
+        };
+        let template = |component, text: &str| Template::new(component, text.to_owned()).unwrap();
+        let kubeadm =
+            "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\napiServer: {}\n";
+        let signs = ["--root-ca-file=/ca.crt", "--cluster-signing-cert-file=/ca.crt"];
+        let view = View {
+            nodes: ["cp1", "cp2", "w1", "w2", "w3", "w4"].map(node).into(),
+            approver: None,
+            inventory: None,
+            kubelet_config: template(Component::Kubelet, "kind: KubeletConfiguration\n"),
+            kubeadm_config: template(Component::ApiServer, kubeadm),
+            controller_managers: vec![signs.into_iter().collect()],
+            authority: "PEM".into(),
+            budgets: BTreeMap::new(),
+            unvouched: Default::default(),
+        };
+        Self { view, journal: Journal::default() }
+    }
+
+    pub(super) fn node(&mut self, name: &str) -> &mut NodeView {
+        self.view.node_mut(name).unwrap()
+    }
+
+    pub(super) fn set_api_server(&mut self, node: &str, file: Option<&str>, is_ready: bool) {
+        self.node(node).api_server = Some(api_server(&json!(file), is_ready));
+    }
+
+    pub(super) fn set_template(&mut self, component: Component, value: Value) {
+        *self.view.template_mut(component) =
+            self.view.template(component).with_value(&value).unwrap();
+    }
+
+    /// Every setting that a plan may change.
+    pub(super) fn settings(&self) -> String {
+        let node = |it: &NodeView| format!("{:?} {}", it.serving, it.has_verifying_api_server());
+        let nodes = self.view.nodes.iter().map(node).collect::<Vec<_>>();
+        let templates = [&self.view.kubelet_config.value, &self.view.kubeadm_config.value];
+        format!("{nodes:?} {templates:?} {}", self.view.approver.is_some())
+    }
+
+    /// Takes steps until the plan has none, and returns them.
+    pub(super) fn run(&mut self, plan: &Plan) -> Vec<Step> {
+        self.run_for(plan, usize::MAX).unwrap()
+    }
+
+    /// The same, unless it is killed after this many writes.
+    pub(super) fn run_for(&mut self, plan: &Plan, mut writes: usize) -> Option<Vec<Step>> {
+        let mut steps = Vec::new();
+        while let Next::Do(step) = plan.next(&self.view, &self.journal) {
+            let nodes = 0..step.changes().len();
+            let on_nodes = nodes.clone().map(Write::Node).chain(nodes.map(Write::End));
+            let last = [Write::Object, Write::After, Write::Catchup];
+            for write in [Write::Before, Write::Begin].into_iter().chain(on_nodes).chain(last) {
+                writes = writes.checked_sub(1)?;
+                self.write(&step, write);
+            }
+            steps.push(step);
+            assert!(steps.len() < 100, "the plan does not end");
+        }
+        Some(steps)
+    }
+
+    fn write(&mut self, step: &Step, write: Write) {
+        let Self { view, journal } = self;
+        match (write, &step.action) {
+            (Write::Before, _) => step.before.iter().for_each(|note| journal.note(note, view)),
+            (Write::After, _) => step.after.iter().for_each(|note| journal.note(note, view)),
+            (Write::Begin, _) => {
+                step.changes().iter().for_each(|(node, it)| journal.begin(node, it))
+            }
+            (Write::End(index), _) => {
+                let (node, change) = &step.changes()[index];
+                journal.end(node, change, &Outcome::Changed { previous: vec![Value::Null] });
+            }
+            (Write::Node(index), _) => {
+                let (node, change) = &step.changes()[index];
+                let (node, value) = (self.node(node), &change.edits[0].value);
+                match change.component() {
+                    Component::Kubelet if *value == true => node.serving = Serving::Bootstrap,
+                    Component::Kubelet => node.serving = Serving::SelfSigned,
+                    Component::ApiServer => node.api_server = Some(api_server(value, true)),
+                }
+            }
+            (Write::Object, Action::EditTemplate(it, value)) => {
+                self.set_template(*it, value.clone())
+            }
+            (Write::Object, Action::Install(_)) => view.approver = Some(Approver::default()),
+            (Write::Object, Action::Remove(_)) => view.approver = None,
+            (Write::Object, _) => {}
+            (Write::Catchup, _) => step.awaits.iter().for_each(|it| self.catch_up(it)),
+        }
+    }
+
+    fn catch_up(&mut self, condition: &Condition) {
+        match condition {
+            Condition::ApproverReady => self.view.approver.as_mut().unwrap().is_available = true,
+            Condition::ApproverGone => assert_eq!(self.view.approver, None),
+            Condition::ApiServerReady(node) => {
+                self.node(node).api_server.get_or_insert_default().is_ready = true;
+            }
+        }
+    }
+}
+
+fn api_server(file: &Value, is_ready: bool) -> Box<ApiServer> {
+    let flag = file.as_str().map(|file| format!("--kubelet-certificate-authority={file}"));
+    Box::new(ApiServer { is_ready, ..ApiServer::new("a", flag.into_iter().collect()) })
+}

@@ -1,0 +1,122 @@
+//! The flags that every plan takes.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use crate::cli::change::engine::{Image, Options, own_image};
+use crate::cli::change::plans::Scope;
+use crate::cli::flags;
+use crate::cluster::Api;
+use crate::{Error, crypto};
+
+#[derive(Args)]
+pub(crate) struct PlanFlags {
+    #[arg(long, value_name = "REF", value_parser = image, help = image_help())]
+    image: Option<String>,
+    /// A Secret in kube-system with which the nodes pull the image. It can be repeated
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    image_pull_secret: Vec<String>,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Show each object and setting as it is and as it would be
+    #[arg(long)]
+    diff: bool,
+    /// Do not ask before making the changes
+    #[arg(long)]
+    yes: bool,
+    /// Switch only the kubelets of the Nodes with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
+    /// The most workers whose kubelets are restarted at once
+    #[arg(long, value_name = "N", default_value = "10")]
+    batch: NonZeroUsize,
+    /// Restart a kubelet although it would then reject a running pod
+    #[arg(long)]
+    allow_pod_loss: bool,
+    /// Neither install nor remove the approver
+    #[arg(long)]
+    no_approver: bool,
+    /// Leave out the steps that follow this stage
+    #[arg(long, value_name = "STAGE", ignore_case = true)]
+    stop_after: Option<LastStage>,
+    /// How long a kubelet or an API server has to come back before its edit is undone
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = timeout)]
+    timeout: Duration,
+    /// The credentials [default: as kubectl finds them]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LastStage {
+    Nodes,
+}
+
+/// Where systemd cannot be asked, kubeadm's unit leaves a stopped kubelet down for ten seconds.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+impl PlanFlags {
+    pub(crate) fn into_parts(self) -> (Api, Options, Scope) {
+        let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
+        let reference = self.image.unwrap_or_default();
+        let options = Options {
+            image: Image { reference, pull_secrets: self.image_pull_secret },
+            selector: self.selector,
+            batch: self.batch.get(),
+            timeout: self.timeout,
+            shows_differences: self.diff,
+            is_dry_run: self.dry_run,
+            is_confirmed: self.yes,
+        };
+        let scope = Scope {
+            batch: self.batch.get(),
+            allows_pod_loss: self.allow_pod_loss,
+            manages_approver: !self.no_approver,
+            stops_after_nodes: self.stop_after == Some(LastStage::Nodes),
+        };
+        (Api::with_retries(source, crypto::provider()), options, scope)
+    }
+}
+
+fn image_help() -> String {
+    let default = match own_image() {
+        Some(own) => format!("{own}, unless the cluster already uses a mirror or a digest"),
+        None => "the one that was used before".to_owned(),
+    };
+    format!("This program's image, as the nodes can pull it [default: {default}]")
+}
+
+fn image(text: &str) -> Result<String, Error> {
+    let text = text.trim();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+    if text.is_empty() || text.contains("://") || !text.chars().all(is_allowed) {
+        return Err(Error::invalid("not an image; write it as registry.example/kubelet-certs:TAG"));
+    }
+    Ok(text.to_owned())
+}
+
+fn secret_name(text: &str) -> Result<String, Error> {
+    let text = text.trim();
+    let is_inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    if !text.starts_with(char::is_alphanumeric) || text.len() > 253 || !text.chars().all(is_inner) {
+        return Err(Error::invalid(
+            "not a Secret's name; give one in kube-system, by its name alone",
+        ));
+    }
+    Ok(text.to_owned())
+}
+
+fn timeout(text: &str) -> Result<Duration, Error> {
+    let timeout = flags::duration(text)?;
+    if timeout < SHORTEST_TIMEOUT {
+        return Err(Error::invalid("a kubelet cannot be back that soon; give 20s or more"));
+    }
+    Ok(timeout)
+}

@@ -1,0 +1,10 @@
+//! What the commands that carry out a plan share: their flags, and how a run looks.
+
+mod diff;
+mod flags;
+mod proposal;
+mod terminal;
+
+pub(super) use flags::PlanFlags;
+pub(super) use proposal::Wording;
+pub(super) use terminal::Terminal;

@@ -1,0 +1,122 @@
+//! What an agent is asked to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::cli::edit::Setting;
+
+/// The kubelet may take 20 s to see a new manifest, and then gives the old server 30 s to end.
+pub(crate) const SHUTDOWN: Duration = Duration::from_secs(120);
+/// How long a program has to come back after an undo.
+pub(crate) const RECOVERY: Duration = Duration::from_secs(180);
+
+/// What is to be done on one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) node: String,
+    pub(crate) work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Work {
+    /// Finds out whether each change is safe and what it needs, and touches nothing.
+    Inspect(Vec<Change>),
+    /// Makes the change, sees that it works, and otherwise undoes it.
+    Make(Change),
+}
+
+/// Edits of one program's files, which are made together or not at all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Change {
+    /// It is restarted to take the edits up.
+    pub(crate) program: Program,
+    pub(crate) edits: Vec<Edit>,
+    pub(crate) expects: Expectation,
+    /// The setting showed as off and the journal had no entry for the node, so the entry is this
+    /// change's to add and to take back.
+    pub(crate) is_first_edit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(crate) enum Program {
+    Kubelet {
+        /// Where the API server dials it.
+        host: String,
+        port: u16,
+        /// The cluster's CA, as PEM.
+        authority: Arc<str>,
+        /// The `kubeletconfig` that it shows at `/configz`, if it could be asked.
+        running: Option<Value>,
+    },
+    ApiServer {
+        /// Where this one server listens.
+        host: String,
+        port: u16,
+        /// No other server takes over, so nothing is gained by waiting for it to drain.
+        is_alone: bool,
+    },
+}
+
+/// The kinds of [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Component {
+    Kubelet,
+    ApiServer,
+}
+
+/// One setting in one file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Edit {
+    pub(crate) file: File,
+    pub(crate) setting: Setting,
+    /// Null removes the setting.
+    pub(crate) value: Value,
+}
+
+/// A file, by its job. Only the node knows where it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum File {
+    /// The kubelet's `--config`.
+    KubeletConfiguration,
+    /// The file of this name in the kubelet's `staticPodPath`.
+    StaticPod(String),
+}
+
+/// How the program has to behave for a change to be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Expectation {
+    /// A kubelet's certificate verifies. An API server verifies, and reaches every node.
+    Verified,
+    /// A kubelet serves its self-signed certificate. An API server is up, and does not verify.
+    Unverified,
+}
+
+impl Work {
+    pub(crate) fn changes_mut(&mut self) -> &mut [Change] {
+        match self {
+            Self::Inspect(changes) => changes,
+            Self::Make(change) => std::slice::from_mut(change),
+        }
+    }
+}
+
+impl Change {
+    pub(crate) fn component(&self) -> Component {
+        match self.program {
+            Program::Kubelet { .. } => Component::Kubelet,
+            Program::ApiServer { .. } => Component::ApiServer,
+        }
+    }
+
+    pub(crate) fn turns_on(&self) -> bool {
+        self.expects == Expectation::Verified
+    }
+}

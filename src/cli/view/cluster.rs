@@ -1,0 +1,165 @@
+//! A kubeadm cluster, as a plan sees it. All of it comes from sources that may be believed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::api_server::ApiServer;
+use super::command_line::CommandLine;
+use super::kubelet::Serving;
+use super::node::Node;
+use super::template::Template;
+use super::tenants::Budget;
+use crate::cli::edit::is_on;
+use crate::cli::task::Component;
+
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    /// In the order of their names.
+    pub(crate) nodes: Vec<NodeView>,
+    pub(crate) approver: Option<Approver>,
+    /// The approver's inventory, or the one that an earlier approver has left.
+    pub(crate) inventory: Option<Arc<str>>,
+    pub(crate) kubelet_config: Template,
+    pub(crate) kubeadm_config: Template,
+    pub(crate) controller_managers: Vec<CommandLine>,
+    /// The cluster's CA, as PEM. Empty until it is published.
+    pub(crate) authority: Arc<str>,
+    /// The PodDisruptionBudgets, by `NAMESPACE/NAME`.
+    pub(crate) budgets: BTreeMap<Arc<str>, Budget>,
+    /// Nodes that show an API server, and are not of the control plane.
+    pub(crate) unvouched: BTreeSet<String>,
+}
+
+/// A Node, and what is known of the programs on it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeView {
+    pub(crate) node: Node,
+    /// [`Node::is_down`], when it was read.
+    pub(crate) is_down: bool,
+    /// The label selector matches it, or there is none.
+    pub(crate) is_selected: bool,
+    pub(crate) serving: Serving,
+    /// What the mirror pod of its API server shows.
+    pub(crate) api_server: Option<Box<ApiServer>>,
+    /// It is read only for a kubelet that is to be restarted.
+    pub(crate) exposure: Option<Exposure>,
+    /// What an agent has found to stand in the way of a change.
+    pub(crate) obstacles: Vec<(Component, String)>,
+}
+
+/// What a restart of a node's kubelet puts at risk.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Exposure {
+    /// Each running pod that the new kubelet would reject, as `NAMESPACE/NAME`, and why.
+    pub(crate) rejected: Vec<(String, String)>,
+    /// How many ready pods each budget has here. They can show as unready for a moment.
+    pub(crate) budgeted: Vec<(Arc<str>, u32)>,
+}
+
+/// Our approver's Deployment, whoever installed it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Approver {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) image: String,
+    pub(crate) image_pull_secrets: Vec<String>,
+    /// What follows `approve`.
+    pub(crate) flags: Vec<String>,
+    pub(crate) is_available: bool,
+    /// Why none of its pods will run without help.
+    pub(crate) failure: Option<String>,
+    /// A Helm release has it, so it is no longer ours to change.
+    pub(crate) is_helms: bool,
+}
+
+impl View {
+    pub(crate) fn node(&self, name: &str) -> Option<&NodeView> {
+        self.nodes.get(self.position(name)?)
+    }
+
+    pub(crate) fn node_mut(&mut self, name: &str) -> Option<&mut NodeView> {
+        self.position(name).and_then(|index| self.nodes.get_mut(index))
+    }
+
+    pub(crate) fn control_plane(&self) -> impl Iterator<Item = &NodeView> {
+        self.nodes.iter().filter(|it| it.node.is_control_plane)
+    }
+
+    pub(crate) fn api_servers(&self) -> impl Iterator<Item = &ApiServer> {
+        self.nodes.iter().filter_map(|it| it.api_server.as_deref())
+    }
+
+    /// The label selector leaves some node out.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.nodes.iter().any(|node| !node.is_selected)
+    }
+
+    pub(crate) fn template(&self, component: Component) -> &Template {
+        match component {
+            Component::Kubelet => &self.kubelet_config,
+            Component::ApiServer => &self.kubeadm_config,
+        }
+    }
+
+    pub(crate) fn template_mut(&mut self, component: Component) -> &mut Template {
+        match component {
+            Component::Kubelet => &mut self.kubelet_config,
+            Component::ApiServer => &mut self.kubeadm_config,
+        }
+    }
+
+    /// What a node that joins would serve.
+    pub(crate) fn new_kubelets(&self) -> Serving {
+        match self.kubelet_config.field("tlsCertFile") {
+            Some(file) => Serving::OwnFile(file),
+            None if is_on(&self.kubelet_config.value) => Serving::Bootstrap,
+            None => Serving::SelfSigned,
+        }
+    }
+
+    /// Whether an API server would verify after an upgrade.
+    pub(crate) fn new_api_servers_verify(&self) -> bool {
+        is_on(&self.kubeadm_config.value)
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.nodes.binary_search_by(|it| it.name().cmp(name)).ok()
+    }
+}
+
+impl NodeView {
+    pub(crate) fn name(&self) -> &str {
+        &self.node.name
+    }
+
+    /// Whether the component has its setting, or is not known to lack it.
+    pub(crate) fn may_be_on(&self, component: Component) -> bool {
+        match component {
+            Component::Kubelet => self.serving == Serving::Bootstrap || !self.serving.is_known(),
+            Component::ApiServer => {
+                self.api_server.as_ref().map_or(self.node.is_control_plane, |it| it.verifies())
+            }
+        }
+    }
+
+    pub(crate) fn has_verifying_api_server(&self) -> bool {
+        self.api_server.as_ref().is_some_and(|server| server.verifies())
+    }
+
+    pub(crate) fn has_ready_api_server(&self) -> bool {
+        self.api_server.as_ref().is_some_and(|server| server.is_ready)
+    }
+
+    pub(crate) fn obstacle(&self, component: Component) -> Option<&str> {
+        self.obstacles.iter().find(|(it, _)| *it == component).map(|(_, reason)| reason.as_str())
+    }
+
+    /// The pods that a restart of its kubelet is known to lose, and why.
+    pub(crate) fn rejected_pods(&self) -> &[(String, String)] {
+        self.exposure.as_ref().map_or(&[], |exposure| &exposure.rejected)
+    }
+
+    pub(crate) fn budgeted_pods(&self) -> &[(Arc<str>, u32)] {
+        self.exposure.as_ref().map_or(&[], |exposure| &exposure.budgeted)
+    }
+}

@@ -1,0 +1,53 @@
+//! The text from which kubeadm writes a component's file, at each join and upgrade.
+
+use serde_json::Value;
+
+use crate::Error;
+use crate::cli::edit::{self, Setting};
+use crate::cli::task::Component;
+
+/// One key of a ConfigMap in `kube-system`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Template {
+    component: Component,
+    pub(crate) text: String,
+    /// The value of the component's setting, or null.
+    pub(crate) value: Value,
+}
+
+impl Template {
+    /// The name of the ConfigMap, and the key.
+    pub(crate) fn place(component: Component) -> (&'static str, &'static str) {
+        match component {
+            Component::Kubelet => ("kubelet-config", "kubelet"),
+            Component::ApiServer => ("kubeadm-config", "ClusterConfiguration"),
+        }
+    }
+
+    pub(crate) fn new(component: Component, text: String) -> Result<Self, Error> {
+        let value = setting(component).read(&text).map_err(|error| blame(component, error))?;
+        Ok(Self { component, text, value })
+    }
+
+    /// A top-level string, unless it is absent or empty.
+    pub(crate) fn field(&self, name: &str) -> Option<String> {
+        let value = edit::field(&self.text, name).ok()?;
+        value.as_str().filter(|text| !text.is_empty()).map(String::from)
+    }
+
+    pub(crate) fn with_value(&self, value: &Value) -> Result<Self, Error> {
+        let text = setting(self.component).write(&self.text, value);
+        Self::new(self.component, text.map_err(|error| blame(self.component, error))?)
+    }
+}
+
+fn setting(component: Component) -> Setting {
+    match component {
+        Component::Kubelet => Setting::ServerTlsBootstrap,
+        Component::ApiServer => Setting::KubeadmFlag,
+    }
+}
+
+fn blame(component: Component, error: Error) -> Error {
+    error.about(format!("the ConfigMap kube-system/{}", Template::place(component).0))
+}
