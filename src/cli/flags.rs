@@ -14,6 +14,22 @@ pub(super) const CERT_DIR: &str = "/var/lib/kubelet/pki";
 pub(super) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 
 #[derive(Args)]
+pub(super) struct ClusterFlags {
+    /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    pub(super) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    pub(super) context: Option<String>,
+}
+
+impl ClusterFlags {
+    pub(super) fn source(self) -> Source {
+        kubeconfig_like_kubectl(self.kubeconfig, self.context)
+    }
+}
+
+#[derive(Args)]
 pub(super) struct GateFlags {
     /// Feature gates, as the kubelet writes them: AllowDNSOnlyNodeCSR=true|false (default false)
     #[arg(long, value_name = "NAME=BOOL,...", value_parser = gates)]

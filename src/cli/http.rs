@@ -82,6 +82,11 @@ pub(super) fn serve(
     });
 }
 
+/// The readiness of a controller that has this problem, or none.
+pub(super) fn readiness(problem: Option<String>) -> (bool, String) {
+    (problem.is_none(), problem.unwrap_or_else(|| "Ready".to_owned()) + "\n")
+}
+
 fn route(
     request: &Request<Incoming>,
     registry: &Registry,

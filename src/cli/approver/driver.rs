@@ -15,6 +15,7 @@ use super::metrics::ApproverMetrics;
 use super::requests;
 use super::writes::{approval_body, event_about};
 use crate::cli::api::describe;
+use crate::cli::http;
 use crate::cli::policy::Policy;
 use crate::cli::survey::Sources;
 use crate::clock::Clock;
@@ -44,12 +45,10 @@ impl Approver {
     ) -> Result<Self, Error> {
         let controller = Controller::new(policy.clone(), mode, crypto::jitter());
         let controller = Arc::new(Mutex::new(controller));
-        let scraped = controller.clone();
-        let gauges = move || {
-            let controller = lock(&scraped);
-            (controller.problem().is_none(), controller.count_waiting())
-        };
-        let metrics = ApproverMetrics::register(registry, gauges);
+        let (for_ready, for_waiting) = (controller.clone(), controller.clone());
+        let is_ready = move || lock(&for_ready).problem().is_none();
+        let count_waiting = move || lock(&for_waiting).count_waiting();
+        let metrics = ApproverMetrics::register(registry, is_ready, count_waiting);
         Ok(Self {
             api,
             policy,
@@ -61,10 +60,10 @@ impl Approver {
         })
     }
 
-    /// A function that says why the approver is not ready, if it is not.
-    pub(crate) fn readiness(&self) -> impl Fn() -> Option<String> + Send + Sync + use<> {
+    /// A function that answers `/readyz`.
+    pub(crate) fn readiness(&self) -> impl Fn() -> (bool, String) + Send + Sync + use<> {
         let controller = self.controller.clone();
-        move || lock(&controller).problem()
+        move || http::readiness(lock(&controller).problem())
     }
 
     /// It never ends.

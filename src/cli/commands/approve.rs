@@ -8,7 +8,7 @@ use prometheus::Registry;
 use crate::cli::approver::{Approver, Mode, Outcome};
 use crate::cli::output::{BAD, DOUBTFUL, GOOD};
 use crate::cli::policy::{ApproverFlags, Decision};
-use crate::cli::{flags, http, output};
+use crate::cli::{http, output};
 use crate::cluster::Api;
 use crate::{Error, crypto};
 
@@ -34,8 +34,8 @@ Examples:
 
 impl Approve {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        let ApproverFlags { kubeconfig, context, dry_run, once, metrics_addr, policy } = self.flags;
-        let source = flags::kubeconfig_like_kubectl(kubeconfig, context);
+        let ApproverFlags { cluster, dry_run, once, metrics_addr, policy } = self.flags;
+        let source = cluster.source();
         let provider = crypto::provider();
         // Unlike a node's, these credentials do not appear later, so their absence is a mistake.
         source.load(&provider)?;
@@ -48,11 +48,7 @@ impl Approve {
         }
         let mode = Mode { is_dry_run: dry_run, is_once: once };
         let approver = Approver::new(api, policy.policy()?, mode, &registry)?;
-        let problem = approver.readiness();
-        http::serve(listener, registry, move || match problem() {
-            None => (true, "Ready\n".to_owned()),
-            Some(problem) => (false, problem + "\n"),
-        });
+        http::serve(listener, registry, approver.readiness());
         if !once {
             approver.run().await;
             return Ok(ExitCode::FAILURE);

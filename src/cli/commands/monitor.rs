@@ -1,6 +1,5 @@
 //! `kubelet-certs monitor`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use prometheus::Registry;
 
 use super::check::DialFlags;
 use crate::certificate::Trust;
+use crate::cli::flags::ClusterFlags;
 use crate::cli::monitor::{Driver, Settings, Target};
 use crate::cli::policy::PolicyFlags;
 use crate::cli::{flags, http};
@@ -22,12 +22,8 @@ use crate::{Error, crypto, node};
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Monitor {
-    /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, value_name = "HOST:PORT", value_parser = flags::host_and_port)]
     metrics_addr: Option<(String, u16)>,
@@ -58,7 +54,7 @@ Examples:
 
 impl Monitor {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
+        let source = self.cluster.source();
         let provider = crypto::provider();
         // No wait would mend a wrong path.
         source.load(&provider)?;
@@ -81,11 +77,7 @@ impl Monitor {
         let listener = http::bind(self.metrics_addr.as_ref()).await?;
         let registry = Registry::new();
         let driver = Driver::new(target, settings, &registry)?;
-        let problem = driver.readiness();
-        http::serve(listener, registry, move || match problem() {
-            None => (true, "Ready\n".to_owned()),
-            Some(problem) => (false, problem + "\n"),
-        });
+        http::serve(listener, registry, driver.readiness());
         driver.run().await;
         Ok(ExitCode::FAILURE)
     }

@@ -78,84 +78,93 @@ impl Cure {
 
     pub(crate) fn text(self, distribution: Distribution) -> String {
         let setting = distribution.kubelet_setting();
-        match self {
+        let text = match self {
             Self::FixedFile if matches!(distribution, Distribution::K3s | Distribution::Rke2) => {
-                setting.to_owned()
+                setting
             }
             Self::KubeletDefault | Self::NotReplaced if distribution.provides_certificates() => {
-                setting.to_owned()
+                setting
             }
-            Self::Usual(reason) => reason.cure().to_owned(),
-            Self::KubeletDefault => format!(
+            Self::Usual(reason) => reason.cure(),
+            Self::KubeletDefault => &format!(
                 "The kubelet's self-signed default is never renewed and cannot be verified. \
                  {setting}"
             ),
-            Self::LostSetting => format!(
+            Self::LostSetting => &format!(
                 "The kubelet has lost serverTLSBootstrap, as it does when `kubeadm upgrade` or \
                  another tool writes its configuration anew. {setting} If it has that setting, \
                  remove tlsCertFile and tlsPrivateKeyFile."
             ),
-            Self::FixedFile => format!(
+            Self::FixedFile => &format!(
                 "The kubelet serves a fixed file, which nothing renews and which wins over a \
                  requested certificate. Remove tlsCertFile and tlsPrivateKeyFile, or the flags \
                  --tls-cert-file and --tls-private-key-file. {setting}"
             ),
-            Self::OtherAuthority => format!(
+            Self::OtherAuthority => &format!(
                 "If that CA is meant for kubelets, give its file to this command and to the API \
                  server as --kubelet-certificate-authority. If not, remove the kubelet's \
                  tlsCertFile and tlsPrivateKeyFile. {setting}"
             ),
-            Self::OtherSigner => "If the cluster signs kubelet certificates with a CA of their \
+            Self::OtherSigner => {
+                "If the cluster signs kubelet certificates with a CA of their \
                 own, give its file to this command and to the API server as \
                 --kubelet-certificate-authority. If the certificate is from a former CA or \
                 cluster, `kubelet-certs run` replaces it by itself. A kubelet does not, so delete \
                 kubelet-server-current.pem and restart it."
-                .to_owned(),
-            Self::UnusedFile => "Set the kubelet's tlsCertFile and tlsPrivateKeyFile to \
+            }
+            Self::UnusedFile => {
+                "Set the kubelet's tlsCertFile and tlsPrivateKeyFile to \
                 kubelet-server-current.pem in the folder of `kubelet-certs run`, and restart the \
                 kubelet."
-                .to_owned(),
-            Self::NotReplaced => format!(
+            }
+            Self::NotReplaced => &format!(
                 "Nothing has asked for a new certificate. If the node uses `kubelet-certs run`, \
                  see that it is running, and read its log. If not, remove any tlsCertFile and \
                  tlsPrivateKeyFile. {setting}"
             ),
-            Self::RunHasNone => "`kubelet-certs run` has no certificate from the cluster yet. \
+            Self::RunHasNone => {
+                "`kubelet-certs run` has no certificate from the cluster yet. \
                 Read its log, and see that it has the node's kubeconfig and not --standalone."
-                .to_owned(),
-            Self::Cloned => "`kubelet-certs run` replaces it by itself. A kubelet does not, so \
+            }
+            Self::Cloned => {
+                "`kubelet-certs run` replaces it by itself. A kubelet does not, so \
                 delete kubelet-server-current.pem and restart the kubelet."
-                .to_owned(),
-            Self::BadAuthority => "Issue that CA again without this fault. Until then, keep the \
+            }
+            Self::BadAuthority => {
+                "Issue that CA again without this fault. Until then, keep the \
                 kubelet's certificate: a new one from the same CA would fail too."
-                .to_owned(),
-            Self::Clock => "Compare this machine's clock with the signer's.".to_owned(),
-            Self::NodeDown => "Start the node again. If its client certificate has expired \
+            }
+            Self::Clock => "Compare this machine's clock with the signer's.",
+            Self::NodeDown => {
+                "Start the node again. If its client certificate has expired \
                 meanwhile, run `kubelet-certs bootstrap` on it. If it is gone for good, delete its \
                 Node."
-                .to_owned(),
+            }
             Self::NeighbourDown => {
                 "A Node that is down still has this address. Delete that Node if \
                 it is gone, or give the approver --stale-node-after."
-                    .to_owned()
             }
-            Self::SharedAddress => "Give each kubelet an address that only its own machine has, \
+            Self::SharedAddress => {
+                "Give each kubelet an address that only its own machine has, \
                 with --node-ip, and restart it. A NAT address or a virtual IP will not do."
-                .to_owned(),
-            Self::NameTheOrder => "Give this command the API server's \
+            }
+            Self::NameTheOrder => {
+                "Give this command the API server's \
                 --kubelet-preferred-address-types."
-                .to_owned(),
-            Self::NameTheAuthority => "Give this command the API server's CA for kubelets with \
+            }
+            Self::NameTheAuthority => {
+                "Give this command the API server's CA for kubelets with \
                 --kubelet-certificate-authority."
-                .to_owned(),
-            Self::SeeTheCertificate => "The API server does not show the certificate, so the root \
+            }
+            Self::SeeTheCertificate => {
+                "The API server does not show the certificate, so the root \
                 cause is not known. Run check where the nodes can be reached, or as its Job."
-                .to_owned(),
-            Self::NodeClock => "Check this node's clock.".to_owned(),
+            }
+            Self::NodeClock => "Check this node's clock.",
             Self::Bootstrap => {
                 "Run `kubelet-certs bootstrap` on this node, which says if it needs a token."
-                    .to_owned()
             }
-        }
+        };
+        text.to_owned()
     }
 }

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use super::controller::{Action, Collection, Controller, Event, Settings};
 use super::{metrics, sources, writes};
 use crate::cli::diagnosis::Assumptions;
+use crate::cli::http;
 use crate::cli::policy::Policy;
 use crate::cli::survey::{Dialler, newest_requests, read_assumptions};
 use crate::clock::Clock;
@@ -57,10 +58,10 @@ impl Driver {
         Ok(Self { target, taint, controller, has_news: Notify::new(), clock })
     }
 
-    /// A function that says why the monitor is not ready, if it is not.
-    pub(crate) fn readiness(&self) -> impl Fn() -> Option<String> + Send + Sync + use<> {
+    /// A function that answers `/readyz`.
+    pub(crate) fn readiness(&self) -> impl Fn() -> (bool, String) + Send + Sync + use<> {
         let controller = self.controller.clone();
-        move || lock(&controller).problem()
+        move || http::readiness(lock(&controller).problem())
     }
 
     /// It never ends.

@@ -1,65 +1,47 @@
 //! Lists and watches the Nodes and the serving requests.
 
-use std::convert::Infallible;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use serde::de::DeserializeOwned;
-
 use super::controller::{Collection, Event, NodeCondition, WatchedNode};
-use crate::cli::api::keep_trying;
+use crate::Reason;
+use crate::cli::api::describe;
 use crate::cli::diagnosis::Answer;
-use crate::cli::survey::{SeenRequest, serving_requests};
+use crate::cli::survey::{Follower, News, SeenRequest, serving_requests};
 use crate::cli::view::{NodeObject, Taints};
 use crate::cluster::objects::NODES;
-use crate::cluster::{Api, ApiError, Change, Selection, Versioned};
-use crate::{Error, Reason};
+use crate::cluster::{Api, Change, Selection};
 
 /// `taint` is the key of the start-up taint. It never ends.
 pub(super) async fn follow_nodes(api: &Api, taint: Option<&str>, report: &impl Fn(Event)) {
-    let on_change = |change| match change {
-        Change::Applied(node) => report(Event::Node(watched(node, taint))),
-        Change::Deleted(NodeObject { metadata, .. }) => report(Event::NodeDeleted(metadata.name)),
+    let changed = |change| match change {
+        Change::Applied(node) => Some(Event::Node(watched(node, taint))),
+        Change::Deleted(NodeObject { metadata, .. }) => Some(Event::NodeDeleted(metadata.name)),
     };
-    follow(api, Collection::Nodes, Selection::new(NODES), on_change, report).await;
+    let tell = |news| event(Collection::Nodes, news, changed).into_iter().for_each(report);
+    Follower::new(api, Selection::new(NODES)).follow(tell).await;
 }
 
 /// It never ends.
 pub(super) async fn follow_requests(api: &Api, report: &impl Fn(Event)) {
-    let on_change = |change| {
-        let event = match change {
-            Change::Applied(request) => SeenRequest::new(&request).map(Event::Request),
-            Change::Deleted(request) => SeenRequest::new(&request).map(Event::RequestDeleted),
-        };
-        event.into_iter().for_each(report);
+    let changed = |change| match change {
+        Change::Applied(request) => SeenRequest::new(&request).map(Event::Request),
+        Change::Deleted(request) => SeenRequest::new(&request).map(Event::RequestDeleted),
     };
-    follow(api, Collection::Requests, serving_requests(), on_change, report).await;
+    let tell = |news| event(Collection::Requests, news, changed).into_iter().for_each(report);
+    Follower::new(api, serving_requests()).follow(tell).await;
 }
 
-async fn follow<T: DeserializeOwned + Versioned + Send + 'static>(
-    api: &Api,
+fn event<T>(
     collection: Collection,
-    selection: Selection<T>,
-    on_change: impl Fn(Change<T>),
-    report: &impl Fn(Event),
-) {
-    let list_and_watch = async || -> Result<Infallible, ApiError> {
-        report(Event::ListStarted(collection));
-        let version = selection.list(api, |object| on_change(Change::Applied(object))).await?;
-        let mut watch = selection.watch(api, version).await?;
-        // A list that no watch follows would be out of date at once.
-        report(Event::ListEnded(collection));
-        loop {
-            on_change(watch.next().await?);
-        }
-    };
-    keep_trying(async || {
-        let Err(error) = list_and_watch().await;
-        if !error.is_expired_watch() {
-            report(Event::Unreadable(collection, Error::from(error.clone()).to_string()));
-        }
-        error
-    })
-    .await;
+    news: News<T>,
+    changed: impl Fn(Change<T>) -> Option<Event>,
+) -> Option<Event> {
+    match news {
+        News::ListStarted => Some(Event::ListStarted(collection)),
+        News::Changed(change) => changed(change),
+        News::ListEnded => Some(Event::ListEnded(collection)),
+        News::Failed(error) => Some(Event::Unreadable(collection, describe(error))),
+    }
 }
 
 fn watched(mut object: NodeObject<Taints>, taint: Option<&str>) -> WatchedNode {

@@ -1,28 +1,19 @@
 //! The flags that set the approval policy, which several commands share.
 
 use std::fmt::Display;
-use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser};
-use ipnet::IpNet;
+use clap::{Args, Parser};
 
-use super::node_request::is_dns_name;
-use super::pattern::Pattern;
-use super::settings::{ClusterName, Policy};
+use super::settings::Policy;
 use crate::Error;
-use crate::cli::flags::{GateFlags, cidr, duration, host_and_port};
+use crate::cli::flags::{ClusterFlags, GateFlags, host_and_port};
 use crate::cli::logging::LogFormat;
 
 /// All the flags of `approve`, which are also read from an installed approver's pod.
 #[derive(Args)]
 pub(crate) struct ApproverFlags {
-    /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    pub(crate) context: Option<String>,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterFlags,
     /// Show the verdicts, and write nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -38,67 +29,16 @@ pub(crate) struct ApproverFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Approval policy")]
-#[command(group = ArgGroup::new("evidence").multiple(true))]
 pub(crate) struct PolicyFlags {
-    /// Approve only IPs in these ranges
-    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
-    allow_cidr: Vec<IpNet>,
-    /// Approve only the node's own name and DNS names like these; {node} is its name, {short} its
-    /// first label, and * any part of one label
-    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',')]
-    allow_dns: Vec<Pattern>,
-    /// Deny IPs in these ranges
-    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
-    deny_cidr: Vec<IpNet>,
-    /// Deny DNS names like these; a leading *. reaches any depth
-    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',')]
-    deny_dns: Vec<Pattern>,
-    /// Let several Nodes hold the IPs in these ranges, as they do behind NAT
-    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
-    shared_cidr: Vec<IpNet>,
-    /// Ignore the claims of a Node that has not been Ready for this long
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    stale_node_after: Option<Duration>,
-    /// Approve only requests that ask for at most this lifetime; a stock kubelet asks for none
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    max_lifetime: Option<Duration>,
-    /// Deny the requests that are not a node's, and do not leave them to another approver
-    #[arg(long)]
-    deny_non_nodes: bool,
-    /// Approve only the addresses that this file gives each node: nodes: [{name, addresses}]
-    #[arg(long, value_name = "FILE", group = "evidence")]
-    inventory: Option<PathBuf>,
-    /// Approve only the addresses that this cluster's Cluster API Machines give each node
-    #[arg(long, value_name = "NAMESPACE/CLUSTER", group = "evidence", value_parser = cluster_name)]
-    cluster_api: Option<ClusterName>,
-    /// The credentials for the management cluster [default: the Machines are in this cluster]
-    #[arg(long, value_name = "FILE", requires = "cluster_api")]
-    cluster_api_kubeconfig: Option<PathBuf>,
-    /// Take a Node's word for the IPs in these ranges, where the evidence does not have them
-    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', value_parser = cidr)]
-    #[arg(requires = "evidence")]
-    unattested_cidr: Vec<IpNet>,
+    #[command(flatten)]
+    policy: Policy,
     #[command(flatten)]
     gates: GateFlags,
 }
 
 impl PolicyFlags {
     pub(crate) fn policy(&self) -> Result<Policy, Error> {
-        Ok(Policy {
-            gates: self.gates.gates()?,
-            allow_cidr: self.allow_cidr.clone(),
-            allow_dns: self.allow_dns.clone(),
-            deny_cidr: self.deny_cidr.clone(),
-            deny_dns: self.deny_dns.clone(),
-            shared_cidr: self.shared_cidr.clone(),
-            stale_node_after: self.stale_node_after,
-            max_lifetime: self.max_lifetime,
-            deny_non_nodes: self.deny_non_nodes,
-            inventory: self.inventory.clone(),
-            cluster_api: self.cluster_api.clone(),
-            cluster_api_kubeconfig: self.cluster_api_kubeconfig.clone(),
-            unattested_cidr: self.unattested_cidr.clone(),
-        })
+        Ok(Policy { gates: self.gates.gates()?, ..self.policy.clone() })
     }
 }
 
@@ -166,17 +106,6 @@ impl Policy {
 fn arg(flag: &str, values: impl IntoIterator<Item = impl Display>) -> Option<String> {
     let values = values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>();
     (!values.is_empty()).then(|| format!("--{flag}={}", values.join(",")))
-}
-
-fn cluster_name(text: &str) -> Result<ClusterName, Error> {
-    match text.trim().to_ascii_lowercase().split_once('/') {
-        Some((namespace, name)) if is_dns_name(namespace) && is_dns_name(name) => {
-            Ok(ClusterName { namespace: namespace.to_owned(), name: name.to_owned() })
-        }
-        _ => Err(Error::invalid(
-            "not NAMESPACE/CLUSTER; take both from `kubectl get clusters --all-namespaces`",
-        )),
-    }
 }
 
 /// The policy that these words give on a command line.

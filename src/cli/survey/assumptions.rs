@@ -2,11 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kube::api::GetParams;
-use serde::de::IgnoredAny;
-
 use super::config_map::config_map;
-use super::facts::read_facts;
+use super::facts::{read_facts, read_version};
 use crate::certificate::Trust;
 use crate::certificate::pem::Blocks;
 use crate::cli::diagnosis::{Assumptions, Authority, Bundle, Certainty, Order};
@@ -27,8 +24,7 @@ pub(crate) async fn read_assumptions(
     };
     let kubeconfigs = api.connection().await?.credentials.trust.clone();
     // Each optional read would otherwise wait out a silent server in its turn.
-    let version = kube::core::Request::new("").get("version", &GetParams::default());
-    if let Err(error @ ApiError::Unreachable(_)) = api.call::<IgnoredAny>(version).await {
+    if let Err(error @ ApiError::Unreachable(_)) = read_version(api).await {
         return Err(error.into());
     }
     let facts = read_facts(api).await;

@@ -12,7 +12,7 @@ use crate::cli::view::{
     ApiServer, CONTROL_PLANE_LABEL, Distribution, Facts, NodeObject, Unread, Workloads,
 };
 use crate::cluster::objects::NODES;
-use crate::cluster::{Api, Selection};
+use crate::cluster::{Api, ApiError, Selection};
 use crate::text;
 
 pub(crate) async fn read_facts(api: &Api) -> Facts {
@@ -25,6 +25,7 @@ pub(crate) async fn read_facts(api: &Api) -> Facts {
         read_yaml(api, "kubeadm-config", "ClusterConfiguration"),
         read_workloads(api),
     );
+    let version = version.map_err(Unread::from);
     // A worker may report what it likes, so one is asked only if the control plane has no Node.
     let workers = match &control_plane {
         Ok(nodes) if nodes.is_empty() => list_nodes(api, ListParams::default().limit(1)).await,
@@ -62,7 +63,7 @@ pub(crate) async fn read_facts(api: &Api) -> Facts {
     }
 }
 
-async fn read_version(api: &Api) -> Result<String, Unread> {
+pub(super) async fn read_version(api: &Api) -> Result<String, ApiError> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Version {

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::certificate::Trust;
 use crate::cli::diagnosis::Report;
+use crate::cli::flags::ClusterFlags;
 use crate::cli::policy::PolicyFlags;
 use crate::cli::survey::Survey;
 use crate::cli::{flags, output};
@@ -31,12 +32,8 @@ pub(crate) struct Check {
     /// The nodes to check [default: all]
     #[arg(value_name = "NODE", value_parser = node_argument)]
     nodes: Vec<String>,
-    /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
     /// Check the Nodes with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
@@ -90,15 +87,15 @@ Examples:
 
 impl Check {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
-        let target = [("--kubeconfig", kubeconfig), ("--context", self.context.clone())];
+        let kubeconfig =
+            self.cluster.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let target = [("--kubeconfig", kubeconfig), ("--context", self.cluster.context.clone())];
         let target = target.iter().filter_map(|(flag, value)| {
             Some(format!(" {flag} {}", shlex::try_quote(value.as_deref()?).ok()?))
         });
         let target = crate::text::printable(&target.collect::<String>());
-        let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
         let survey = Survey {
-            api: Api::with_retries(source, crypto::provider()),
+            api: Api::with_retries(self.cluster.source(), crypto::provider()),
             nodes: self.nodes,
             selector: self.selector,
             address_types: self.dialling.kubelet_preferred_address_types,

@@ -1,6 +1,5 @@
 //! Reads the cluster and the evidence into a snapshot, once or for as long as the approver runs.
 
-mod collection;
 mod inventory;
 mod inventory_file;
 mod machine;
@@ -9,13 +8,15 @@ mod protected;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use collection::{Machines, Nodes};
 use rustls::crypto::CryptoProvider;
 
+use super::follow::{Follower, News};
 use crate::cli::api::describe;
 use crate::cli::flags;
-use crate::cli::policy::{Policy, Snapshot, Source, Update};
-use crate::cluster::{self, Api};
+use crate::cli::policy::{NodeClaims, Policy, Snapshot, Source, Update};
+use crate::cli::view::NodeObject;
+use crate::cluster::objects::NODES;
+use crate::cluster::{self, Api, Change, Selection};
 use crate::crypto;
 
 /// All that `policy` needs to judge a request now. What cannot be read is noted in the snapshot,
@@ -59,10 +60,11 @@ impl<'a> Sources<'a> {
                 None => inventory::read(path).await,
             });
         }
-        if let Some(machines) = self.machines() {
-            collection::read(&machines, &mut report).await;
+        if let Some(cluster) = &self.policy.cluster_api {
+            let machines = machine::follower(self.management_api(), cluster);
+            machines.read(|news| report(machine::update(news, cluster))).await;
         }
-        collection::read(&Nodes(self.api), &mut report).await;
+        Follower::new(self.api, Selection::new(NODES)).read(|news| report(node_update(news))).await;
         report(self.read_protected_addresses().await);
     }
 
@@ -75,8 +77,9 @@ impl<'a> Sources<'a> {
             }
         };
         let machines = async {
-            if let Some(machines) = self.machines() {
-                collection::follow(&machines, report).await;
+            if let Some(cluster) = &self.policy.cluster_api {
+                let machines = machine::follower(self.management_api(), cluster);
+                machines.follow(|news| report(machine::update(news, cluster))).await;
             }
         };
         let credentials = async {
@@ -84,8 +87,9 @@ impl<'a> Sources<'a> {
                 api.clone().refresh_credentials().await;
             }
         };
-        let nodes = Nodes(self.api);
-        tokio::join!(collection::follow(&nodes, report), inventory, machines, credentials);
+        let nodes = Follower::new(self.api, Selection::new(NODES));
+        let nodes = nodes.follow(|news| report(node_update(news)));
+        tokio::join!(nodes, inventory, machines, credentials);
     }
 
     pub(crate) async fn read_protected_addresses(&self) -> Update {
@@ -95,8 +99,17 @@ impl<'a> Sources<'a> {
         }
     }
 
-    fn machines(&self) -> Option<Machines<'_>> {
-        let api = self.management_cluster.as_ref().unwrap_or(self.api);
-        Some(Machines { api, cluster: self.policy.cluster_api.as_ref()? })
+    fn management_api(&self) -> &Api {
+        self.management_cluster.as_ref().unwrap_or(self.api)
+    }
+}
+
+fn node_update(news: News<NodeObject>) -> Update {
+    match news {
+        News::ListStarted => Update::ListStarted(Source::Nodes),
+        News::Changed(Change::Applied(node)) => Update::Node(NodeClaims::from(&node)),
+        News::Changed(Change::Deleted(node)) => Update::NodeDeleted(node.metadata.name),
+        News::ListEnded => Update::ListEnded(Source::Nodes),
+        News::Failed(error) => Update::Failed(Source::Nodes, describe(error)),
     }
 }

@@ -7,7 +7,7 @@ mod world;
 
 use std::time::Duration;
 
-use world::{INTERVAL, Kubelet, VERIFYING, World, address, name, seen_request};
+use world::{INTERVAL, Kubelet, World, address, name, seen_request};
 
 use super::{Collection, Event};
 use crate::Reason;
@@ -213,17 +213,17 @@ fn a_node_that_is_gone_leaves_nothing_behind() {
 #[test]
 fn whether_verification_is_on_is_never_shown_from_an_old_or_half_reading() {
     let steps = [
-        ("on", Ok(samples::assumptions(&[VERIFYING])), Some(Answer::Yes), 0),
+        ("on", Ok(samples::assumptions(&[samples::VERIFIES])), Some(Answer::Yes), 0),
         ("no answer", Err("down".to_owned()), None, 1),
         ("half read", Ok(samples::half_read_assumptions()), None, 0),
         (
             "one server lost the flag",
-            Ok(samples::assumptions(&[VERIFYING, ""])),
+            Ok(samples::assumptions(&[samples::VERIFIES, ""])),
             Some(Answer::No),
             1,
         ),
-        ("the same again", Ok(samples::assumptions(&[VERIFYING, ""])), Some(Answer::No), 0),
-        ("cured", Ok(samples::assumptions(&[VERIFYING])), Some(Answer::Yes), 0),
+        ("the same again", Ok(samples::assumptions(&[samples::VERIFIES, ""])), Some(Answer::No), 0),
+        ("cured", Ok(samples::assumptions(&[samples::VERIFIES])), Some(Answer::Yes), 0),
     ];
     let mut world = World::new(1, 3).settled();
     for (step, settings, enabled, warnings) in steps {

@@ -12,7 +12,6 @@ use crate::cli::view::{Handshake, NewestRequest, Node, NotReady, Probed, Request
 use crate::node::{AddressType, NodeAddress};
 use crate::{Certificate, KeyType, Reason};
 
-pub const VERIFYING: &str = "--kubelet-certificate-authority=/pki/ca.crt";
 pub const INTERVAL: Duration = Duration::from_mins(5);
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 const LATENCY: Duration = Duration::from_millis(10);
@@ -83,7 +82,7 @@ impl World {
             time: Duration::ZERO,
             monitors: (0..monitors).map(monitor).collect(),
             nodes: BTreeMap::new(),
-            settings: Ok(samples::assumptions(&[VERIFYING])),
+            settings: Ok(samples::assumptions(&[samples::VERIFIES])),
             refused: None,
             refused_node: None,
             writes: Vec::new(),
