@@ -201,13 +201,13 @@ fn disable_removes_only_what_enable_added() {
     const BUT_W1: &str = "kubeadm-config, api cp1, api cp2, kubelet-config, w2+w3, w4, cp1, cp2";
     // Each case changes the cluster before `enable`, and after it.
     let cases: &[(&str, Scope, Twist, Twist, String)] = &[
-        ("everything", ALL, |_| {}, |_| {}, format!("{EDITS}, forget, remove")),
+        ("everything", ALL, |_| {}, |_| {}, format!("{EDITS}, remove")),
         (
             "a node that had the setting keeps it, and the approver",
             ALL,
             |it| it.node("w1").serving = Serving::Bootstrap,
             |_| {},
-            format!("{BUT_W1}, forget"),
+            format!("{BUT_W1}"),
         ),
         (
             "nodes that have joined since",
@@ -218,23 +218,21 @@ fn disable_removes_only_what_enable_added() {
                 joined.node.name = "cp3".into();
                 it.view.nodes.insert(2, joined);
             },
-            format!(
-                "{API_SERVERS}, api cp3, kubelet-config, w1+w2, w3+w4, cp1, cp2, cp3, forget, remove"
-            ),
+            format!("{API_SERVERS}, api cp3, kubelet-config, w1+w2, w3+w4, cp1, cp2, cp3, remove"),
         ),
         (
             "a template that had the setting keeps it, and the approver",
             ALL,
             |it| it.set_template(Kubelet, json!(true)),
             |_| {},
-            format!("{API_SERVERS}, w1+w2, w3+w4, cp1, cp2, forget"),
+            format!("{API_SERVERS}, w1+w2, w3+w4, cp1, cp2"),
         ),
         (
             "an approver that was there",
             ALL,
             |it| it.view.approver = Some(Approver { is_available: true, ..Approver::default() }),
             |_| {},
-            format!("{EDITS}, forget"),
+            format!("{EDITS}"),
         ),
         (
             "an approver that Helm has adopted",
@@ -242,6 +240,13 @@ fn disable_removes_only_what_enable_added() {
             |_| {},
             |it| it.view.approver = Some(Approver { is_helms: true, ..Approver::default() }),
             format!("{EDITS}, forget"),
+        ),
+        (
+            "a Node that has been deleted",
+            ALL,
+            |_| {},
+            |it| drop(it.view.nodes.remove(2)),
+            format!("{BUT_W1}, forget, remove"),
         ),
         (
             "an API server that verified before",
@@ -273,20 +278,20 @@ fn disable_removes_only_what_enable_added() {
         ),
         ("a pod at risk", ALL, |_| {}, endanger_a_pod, format!("{BUT_W1}, stop: a restart of")),
         ("a selector", ALL, |_| {}, select_w3, format!("{API_SERVERS}, w3")),
-        ("only the nodes", NODES, |_| {}, |_| {}, format!("{EDITS}, forget")),
+        ("only the nodes", NODES, |_| {}, |_| {}, format!("{EDITS}")),
         (
             "an API server that is not ready goes first",
             ALL,
             |_| {},
             |it| it.set_api_server("cp2", CA, false),
-            format!("{}, forget, remove", EDITS.replace("api cp1, api cp2", "api cp2, api cp1")),
+            format!("{}, remove", EDITS.replace("api cp1, api cp2", "api cp2, api cp1")),
         ),
         (
             "the only ready API server waits for the other",
             ALL,
             |_| {},
             |it| it.set_api_server("cp2", None, false),
-            format!("{}, forget, remove", EDITS.replace("api cp1, api cp2", "await cp2, api cp1")),
+            format!("{}, remove", EDITS.replace("api cp1, api cp2", "await cp2, api cp1")),
         ),
         (
             "kubeadm-config has the flag from somebody else",
@@ -304,7 +309,7 @@ fn disable_removes_only_what_enable_added() {
                 (node.is_down, node.serving, node.node.uid) =
                     (false, Serving::Bootstrap, "new".into());
             },
-            "kubelet-config, w1+w2, w3+w4, cp1, cp2, forget, remove".into(),
+            "kubelet-config, w1+w2, w3+w4, cp1, cp2, remove".into(),
         ),
         ("there is no journal", ALL, |_| {}, |it| it.journal = Journal::default(), String::new()),
     ];
