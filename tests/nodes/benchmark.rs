@@ -1,26 +1,84 @@
-//! How long `enable` takes. It prints its figures, and asserts none of them.
+//! How long `enable` takes and how long things are away, beside the same edits made by hand. It
+//! prints its figures, and asserts none of them.
 
-use std::time::Instant;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use crate::harness::{CP, Cluster, W1, W2};
-use crate::rollout::{Running, assert_verified, enable};
+use crate::harness::{CP, Cluster, Node, W1, W2, until};
+use crate::rollout::{MANIFEST, Running, api_server_flag, assert_usable, assert_verified, enable};
+
+/// Asks a URL five times a second, each time on a new connection, until the cluster is destroyed.
+struct Watcher(Arc<Mutex<Vec<Instant>>>);
 
 #[test]
 fn enable_on_one_control_plane_node_and_two_workers() {
     let _cluster = Cluster::with_workers(&[W1, W2]);
+    let all = [CP, W1, W2];
+    // A kubelet answers a stranger with 401, which shows that its handshake works.
+    let kubelets = all.map(|node| Watcher::start(node, "10250/healthz", "401"));
+    let api_server = Watcher::start(CP, "6443/readyz", "200");
+
     let start = Instant::now();
     let mut running = Running::start(&enable(""));
-    running.says("Set serverTLSBootstrap in the kubelet");
-    let approver = start.elapsed();
-    running.says("Set serverTLSBootstrap in the ConfigMap");
-    let kubelets = start.elapsed();
-    running.says("  cp: the API server is up, and verifies every node");
-    let api_server = start.elapsed();
+    for (line, event) in [
+        ("Install the approver", "the nodes were inspected"),
+        ("Set serverTLSBootstrap in the kubelet", "the approver was ready"),
+        ("Set serverTLSBootstrap in the ConfigMap", "every kubelet verified"),
+        ("  cp: the API server is up", "the API server verified them"),
+    ] {
+        running.says(line);
+        println!("{event} after {:.1?}", start.elapsed());
+    }
     assert_eq!(running.exit_code(), Some(0));
-    let total = start.elapsed();
-    assert_verified(&[CP, W1, W2]);
-    println!("the approver was ready after {approver:.1?}");
-    println!("every kubelet verified after {kubelets:.1?}");
-    println!("the API server verified them after {api_server:.1?}");
-    println!("the command ended after {total:.1?}");
+    println!("the command ended after {:.1?}", start.elapsed());
+    assert_verified(&all);
+    for (node, watcher) in all.iter().zip(&kubelets) {
+        println!("the kubelet on {} was away for {:.1?}", node.name, watcher.longest_gap());
+    }
+    println!("the API server was away for {:.1?}", api_server.longest_gap());
+
+    CP.sh(&format!(
+        "sed /--kubelet-certificate-authority/d {MANIFEST} >/etc/draft; mv /etc/draft {MANIFEST}"
+    ));
+    until("the API server is replaced", || api_server_flag(CP) == Some(false));
+    assert_usable(&all);
+    println!("after an edit by hand, it was away for {:.1?}", api_server.longest_gap());
+}
+
+impl Watcher {
+    fn start(node: Node, port_and_path: &str, status: &'static str) -> Self {
+        let script = format!(
+            "curl -sk -m 1 --rate 5/s --http1.1 -H 'Connection: close' -o /dev/null \
+             -w '%{{stderr}}%{{http_code}}\\n' 'https://{}:{port_and_path}?[1-9999]'",
+            node.address()
+        );
+        let mut curl = W1.command(&script).stderr(Stdio::piped()).spawn().unwrap();
+        let answers = Arc::new(Mutex::new(Vec::new()));
+        let watcher = Self(answers.clone());
+        std::thread::spawn(move || {
+            let lines = BufReader::new(curl.stderr.take().unwrap()).lines().map_while(Result::ok);
+            for _ in lines.filter(|line| line == status) {
+                answers.lock().unwrap().push(Instant::now());
+            }
+            curl.wait().unwrap();
+        });
+        watcher.await_answer();
+        watcher
+    }
+
+    /// The longest time between two answers, since this was last called.
+    fn longest_gap(&self) -> Duration {
+        self.await_answer();
+        let mut answers = self.0.lock().unwrap();
+        let longest = answers.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+        *answers = vec![*answers.last().unwrap()];
+        longest
+    }
+
+    fn await_answer(&self) {
+        let now = Instant::now();
+        until("it answers", || self.0.lock().unwrap().last().is_some_and(|last| *last > now));
+    }
 }

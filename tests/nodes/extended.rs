@@ -93,17 +93,28 @@ fn a_pod_is_deleted_a_node_dies_and_the_api_server_does_not_start() {
     assert_nothing_is_left(&all);
 
     // The CA is there for our pod, and not in any folder that the API server's pod mounts.
-    cluster.stage("the API server does not start with the flag");
+    cluster.stage("the API server would not find its CA file");
     CP.sh("mkdir /etc/unmounted; cp /etc/kubernetes/pki/ca.crt /etc/unmounted");
     move_certificates("/etc/kubernetes/pki", "/etc/unmounted");
     let before = configuration(&all);
-    fails(&enable("--timeout 20s"), "cp: the edit was undone: after 20s, the API server is not up");
+    fails(&enable(""), "/etc/unmounted/ca.crt is not mounted in its container");
+    assert_eq!(configuration(&all), before);
+    move_certificates("/etc/unmounted", "/etc/kubernetes/pki");
+
+    cluster.stage("the API server does not start after the edit");
+    let before = configuration(&all);
+    let mut running = Running::start(&enable("--timeout 20s"));
+    until("the manifest is edited", is_manifest_edited);
+    CP.sh("mv /etc/kubernetes/pki/sa.pub /root");
+    until("the edit is undone", || !is_manifest_edited());
+    CP.sh("mv /root/sa.pub /etc/kubernetes/pki");
+    running.says("  cp: the edit was undone: after 20s, the API server is not up");
+    assert_eq!(running.exit_code(), Some(1));
     assert_eq!(configuration(&all), before);
     assert_usable(&all);
     assert_nothing_is_left(&all);
 
     cluster.stage("a second run finishes the job");
-    move_certificates("/etc/unmounted", "/etc/kubernetes/pki");
     succeeds(&enable(""));
     assert_verified(&all);
 }

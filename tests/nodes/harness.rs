@@ -121,7 +121,12 @@ impl Node {
     }
 
     pub fn try_sh(self, commands: &str) -> Option<String> {
-        stdout_if_successful(&run(&mut script(&["on", self.name, "sh", "-ec", commands])))
+        stdout_if_successful(&run(&mut self.command(commands)))
+    }
+
+    /// A shell script on the node, which has not been started.
+    pub fn command(self, commands: &str) -> Command {
+        script(&["on", self.name, "sh", "-ec", commands])
     }
 
     /// Changes whenever the kubelet is started.

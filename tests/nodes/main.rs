@@ -7,6 +7,7 @@ mod bootstrap;
 mod day_two;
 mod enable;
 mod extended;
+mod harm;
 mod harness;
 mod monitor;
 mod prometheus;

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStdout, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::harness::{
     CP, IMAGE, KUBELET_CONFIG, Node, binary, kubectl, outside, released, run, text, try_kubectl,
     until,
@@ -40,12 +42,14 @@ pub fn on_a_terminal(words: &str) -> String {
     text(&run(&mut outside(&format!("script -qc '{} {words}' /dev/null", binary()))))
 }
 
+/// What the command printed, once it has exited with 1 and this complaint.
 #[track_caller]
-pub fn fails(words: &str, complaint: &str) {
+pub fn fails(words: &str, complaint: &str) -> String {
     let output = run(&mut outside(&format!("{} {words}", binary())));
     eprintln!("{}", text(&output));
     assert_eq!(output.status.code(), Some(1), "{words}");
     assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{complaint}");
+    text(&output)
 }
 
 impl Running {
@@ -61,6 +65,11 @@ impl Running {
     pub fn says(&mut self, start: &str) {
         let mut lines = self.lines.by_ref().map(Result::unwrap).inspect(|line| eprintln!("{line}"));
         assert!(lines.any(|line| line.starts_with(start)), "it ended before {start:?}");
+    }
+
+    /// As Ctrl-C does.
+    pub fn interrupt(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
     }
 
     pub fn exit_code(mut self) -> Option<i32> {

@@ -1,14 +1,13 @@
 //! The flags that every plan takes.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
 use crate::cli::change::engine::{Image, Options, own_image};
 use crate::cli::change::plans::Scope;
-use crate::cli::flags;
+use crate::cli::flags::{self, ClusterFlags};
 use crate::cluster::Api;
 use crate::{Error, crypto};
 
@@ -46,12 +45,8 @@ pub(crate) struct PlanFlags {
     /// How long a kubelet or an API server has to come back before its edit is undone
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = timeout)]
     timeout: Duration,
-    /// The credentials [default: as kubectl finds them]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -64,7 +59,6 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl PlanFlags {
     pub(crate) fn into_parts(self) -> (Api, Options, Scope) {
-        let source = flags::kubeconfig_like_kubectl(self.kubeconfig, self.context);
         let reference = self.image.unwrap_or_default();
         let options = Options {
             image: Image { reference, pull_secrets: self.image_pull_secret },
@@ -81,7 +75,7 @@ impl PlanFlags {
             manages_approver: !self.no_approver,
             stops_after_nodes: self.stop_after == Some(LastStage::Nodes),
         };
-        (Api::with_retries(source, crypto::provider()), options, scope)
+        (Api::with_retries(self.cluster.source(), crypto::provider()), options, scope)
     }
 }
 
