@@ -15,12 +15,14 @@ mod image;
 mod journal;
 mod lock;
 mod objects;
+mod outcomes;
 mod pod;
 mod preflight;
 mod rights;
 mod run;
 mod session;
 mod step;
+mod waiting;
 
 pub(crate) use console::{Console, Difference, Event, Proposal};
 pub(crate) use forecast::Forecast;

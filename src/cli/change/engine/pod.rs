@@ -99,6 +99,14 @@ pub(super) fn assignment_of(pod: &OwnPod) -> Option<Assignment> {
     Assignment::of_pod(pod.arguments.get(1)?).filter(|it| it.task.node == pod.node)
 }
 
+/// The node and the change, unless it is an inspection.
+pub(super) fn change_of(task: &Task) -> Option<(&str, &Change)> {
+    match &task.work {
+        Work::Make(change) => Some((&task.node, change)),
+        Work::Inspect(_) => None,
+    }
+}
+
 /// The host and port of the API server that a task changes.
 pub(super) fn api_server_of(task: &Task) -> Option<(&str, u16)> {
     match &task.work {
