@@ -10,7 +10,7 @@ use super::forecast::Forecast;
 use super::lock::Lock;
 use super::session::{Session, failure};
 use super::step::{Action, Next, Plan, Step};
-use super::{objects, pod};
+use super::{objects, pod, rights};
 use crate::Error;
 use crate::cli::signals::Interruption;
 use crate::cli::task::{Access, Assignment, Change, Component, Task, Work};
@@ -225,6 +225,11 @@ impl<'a> Driver<'a> {
                 });
                 guards.with_pods(session.send(assignments.collect())).await?;
             }
+        }
+        if matches!(step.action, Action::Collect(_))
+            || step.restarts(Component::ApiServer).next().is_some()
+        {
+            rights::revoke(&session.client, false).await?;
         }
         session.note(step.after.as_ref()).await?;
         for condition in &step.awaits {
