@@ -69,7 +69,11 @@ impl Session<'_> {
             }
             at_work.insert(node, assignment);
         }
-        self.await_pods(at_work).await.map(drop)
+        self.await_pods(at_work).await?;
+        // An inspection may have been for another plan, and its obstacle may be mended by now.
+        self.access.clear();
+        self.view.nodes.iter_mut().for_each(|node| node.obstacles.clear());
+        Ok(())
     }
 
     /// Returns why there is no such pod, if there is none.

@@ -131,7 +131,13 @@ impl<'a> Driver<'a> {
                 }
                 continue;
             };
-            asks_again = false;
+            // So does an API server's restart, which is too costly to be made in vain.
+            if !asks_again && first.restarts(Component::ApiServer).next().is_some() {
+                asks_again = true;
+                continue;
+            }
+            // What an earlier run's pod reports may be days old.
+            asks_again = matches!(first.action, Action::Collect(_));
             let run = forecast.steps.iter().take_while(|step| step.title == first.title);
             let nodes = run.map(|step| step.nodes().len()).sum();
             drop(forecast);

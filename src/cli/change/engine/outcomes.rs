@@ -6,8 +6,8 @@ use super::console::Event;
 use super::forecast::learn;
 use super::journal::Journal;
 use super::objects::update_journal;
-use super::pod::change_of;
-use super::session::Session;
+use super::pod::{self, change_of};
+use super::session::{Session, failure};
 use crate::cli::task::{Access, Assignment, Change, Component, Inspection, Outcome, Work};
 use crate::cli::view::{ApiServer, Serving};
 use crate::{Error, text};
@@ -90,7 +90,13 @@ impl Session<'_> {
         match outcome {
             _ if change.component() != Component::ApiServer || !is_believed => Ok(()),
             Outcome::Changed { .. } | Outcome::Unchanged => {
-                self.await_mirror_pod(node, shows(change.turns_on())).await
+                self.await_mirror_pod(node, shows(change.turns_on())).await.map_err(|error| {
+                    failure(format!(
+                        "{error}. If its manifest has been written anew since the edit, first \
+                         delete the pod kube-system/{}",
+                        pod::name(node)
+                    ))
+                })
             }
             // What has to be reported is the failure, even if the pod never catches up.
             Outcome::Undone { .. } => {
