@@ -84,7 +84,9 @@ impl Session<'_> {
             observer.refresh_approver(view).await?;
             let message = match &view.approver {
                 Some(Approver { is_available: true, .. }) => return Ok(()),
-                None => "the approver has been deleted; run this again".to_owned(),
+                None => "the approver has been deleted, or another Deployment in kube-system has \
+                         its name; see to that, and run this again"
+                    .to_owned(),
                 Some(Approver { failure: Some(cause), .. }) => {
                     format!("the approver does not start: {cause}")
                 }
