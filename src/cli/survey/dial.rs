@@ -142,7 +142,8 @@ impl Dialler {
     async fn shake_hands(&self, endpoint: &Endpoint) -> Handshake {
         let is_ip = endpoint.host.parse::<IpAddr>().is_ok();
         let files = self.files.acquire_many(if is_ip { 1 } else { FILES_FOR_A_NAME }).await;
-        let dialled = self.prober.dial(&endpoint.host, endpoint.port).await;
+        // Boxed, so that the thousands that wait for their turn hold no room for a connection.
+        let dialled = Box::pin(self.prober.dial(&endpoint.host, endpoint.port)).await;
         drop(files);
         if dialled.has_signature() {
             let _turn = self.signatures.lock().await;
@@ -153,6 +154,11 @@ impl Dialler {
 
     async fn relay(&self, node: &str) -> Relayed {
         let _turn = self.relays.acquire().await;
+        // Boxed for the same reason as a dial.
+        Box::pin(self.relay_now(node)).await
+    }
+
+    async fn relay_now(&self, node: &str) -> Relayed {
         let failed = |words: &str| Relayed::Failed(RelayFailure::unexplained(words.to_owned()));
         let Ok(connection) = self.api.connection().await else { return failed("no connection") };
         let call = connection.send(node_proxy(node).get("healthz", &GetParams::default()));
