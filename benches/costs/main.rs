@@ -4,6 +4,7 @@ mod approver;
 mod check;
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod enable;
 mod fleet;
 mod handshakes;
 #[path = "../../tests/cluster/harness/mod.rs"]
@@ -31,8 +32,14 @@ fn main() {
         ("handshakes", handshakes::compare),
         ("fleet", fleet::simulate),
     ];
-    let benchmarks =
-        [on_one_node, approver::BENCHMARKS, check::BENCHMARKS, monitor::BENCHMARKS].concat();
+    let benchmarks = [
+        on_one_node,
+        approver::BENCHMARKS,
+        check::BENCHMARKS,
+        monitor::BENCHMARKS,
+        enable::BENCHMARKS,
+    ]
+    .concat();
     let names = benchmarks.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
         panic!("there is no benchmark {unknown}; use {names:?}");

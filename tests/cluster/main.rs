@@ -3,6 +3,7 @@
 mod api_faults;
 mod approver;
 mod bootstrap;
+mod change;
 mod chart;
 mod check;
 mod client;
@@ -18,7 +19,6 @@ mod kubelets;
 mod monitor;
 mod new_cluster;
 mod released;
-mod rollout;
 mod rotation;
 
 const ERRORS: &str = "kubelet_server_expiration_renew_errors";

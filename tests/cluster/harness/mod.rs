@@ -5,6 +5,7 @@
 
 mod cri;
 pub mod joining;
+pub mod kubeadm;
 pub mod kubelet;
 pub mod network;
 mod objects;
@@ -290,10 +291,13 @@ pub fn free_port() -> u16 {
 
 const KUBELET_FLAGS: &str = "--kubelet-certificate-authority ca.crt \
     --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname";
+/// The user whose lists of Nodes are audited.
+const OPERATOR: &str = "operator";
 const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [ResponseStarted, ResponseComplete]
 rules:
 - {level: Metadata, userGroups: ['system:nodes', 'system:serviceaccounts']}
+- {level: Metadata, users: [operator], verbs: [list], resources: [{resources: [nodes]}]}
 ";
