@@ -34,9 +34,12 @@ impl Scope {
     pub(super) fn stop_for_kubelets(&self, nodes: &[&NodeView]) -> Option<Next> {
         let losing =
             nodes.iter().filter(|it| !self.allows_pod_loss && !it.rejected_pods().is_empty());
+        // No plan that was shown has named a pod whose node has changed since.
+        let pods = losing.clone().flat_map(|node| node.rejected_pods());
         let pod_loss = stop_for(losing.copied(), |nodes| {
+            let pods = text::list(pods.map(|(pod, why)| format!("{pod} ({why})")));
             format!(
-                "a restart of the kubelet on {nodes} would kill a running pod; move that pod or \
+                "a restart of the kubelet on {nodes} would kill a running pod: {pods}; move it or \
                  mend the cause, or pass --allow-pod-loss"
             )
         });
