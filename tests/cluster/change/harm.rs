@@ -39,7 +39,7 @@ fn a_kubelet_that_would_reject_a_pod_is_restarted_only_with_allow_pod_loss() {
             run.ends(0, &[named]);
             assert_enabled(&cluster);
         } else {
-            run.ends(1, &[named, "--allow-pod-loss"]);
+            run.ends(1, &["tenant/data (it selects pool=old", "--allow-pod-loss"]);
             assert_eq!(run.changes(), ["+kubelet w1", "+kubelet cp"], "{name}");
         }
     }

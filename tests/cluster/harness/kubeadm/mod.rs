@@ -55,7 +55,8 @@ impl Cluster {
             let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
             cluster.must("POST", &accounts, &json!({"metadata": {"name": "default"}}));
         }
-        let kubeadm = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n";
+        let kubeadm =
+            "apiServer: {}\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n";
         cluster.config_map("kubeadm-config", "ClusterConfiguration", kubeadm);
         cluster.config_map("kubelet-config", "kubelet", "kind: KubeletConfiguration\n");
         cluster.config_map("kube-root-ca.crt", "ca.crt", &cluster.ca.pem);
