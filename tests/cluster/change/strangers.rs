@@ -85,8 +85,8 @@ fn a_pod_that_only_has_our_labels_or_our_name_is_not_believed() {
     for (name, annotations, code, words) in [
         ("finished", json!({}), 0, "nodes verify"),
         ("mirrored", mirror.clone(), 0, "nodes verify"),
-        ("kubelet-certs-rollout-w1", mirror.clone(), 1, "w1: nothing was changed: another pod has"),
-        ("kubelet-certs-rollout-cp", mirror, 1, "cp: nothing was changed: another pod has"),
+        ("kubelet-certs-rollout-w1", mirror.clone(), 1, "a static pod of w1 has"),
+        ("kubelet-certs-rollout-cp", mirror, 1, "a static pod of w1 has"),
     ] {
         let cluster = Cluster::new(1);
         let args = ["rollout-agent".to_owned(), argument.to_string()];

@@ -96,10 +96,15 @@ impl Session<'_> {
         }
         // Only the answer to an earlier try was lost, unless this is somebody else's pod.
         let holder = self.client.get::<OwnPod>(&pod::path(node)).await?;
-        let holder = holder.filter(pod::is_ours).and_then(|it| pod::assignment_of(&it));
         let name = pod::name(node);
-        Ok((holder.as_ref() != Some(&assignment))
-            .then(|| format!("another pod has the name kube-system/{name}; delete it")))
+        Ok(match holder {
+            Some(it) if it.is_static => Some(format!(
+                "a static pod of {} has the name kube-system/{name}; remove it from that node",
+                it.node
+            )),
+            Some(it) if pod::is_ours(&it) && pod::assignment_of(&it) == Some(assignment) => None,
+            _ => Some(format!("another pod has the name kube-system/{name}; delete it")),
+        })
     }
 }
 
