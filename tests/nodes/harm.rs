@@ -22,34 +22,31 @@ fn what_a_restart_would_break_is_found_before_it() {
     cluster.stage("a kubelet that would not come back as it is");
     obstacles();
 
-    cluster.stage("pods that a kubelet would reject, and a copy of the API server's manifest");
+    cluster.stage("pods that a kubelet would reject, and files that are not as kubeadm wrote them");
     endanger_pods();
     // The file has the setting, which its kubelet has never loaded.
     W1.sh(&format!("printf 'serverTLSBootstrap: true\\n---\\n' >>{KUBELET_CONFIG}"));
     CP.sh(&format!(
-        "cp {MANIFEST} {MANIFEST}.bak; echo 'healthzPort: 10248' >>{KUBELET_CONFIG}
+        "echo 'healthzPort: 10248' >>{KUBELET_CONFIG}
          useradd kube; chown -R kube /etc/kubernetes
          chgrp adm {KUBELET_CONFIG}; chmod 640 {KUBELET_CONFIG}"
     ));
     let owners = || CP.sh(&format!("stat -c '%U %G %a' {MANIFEST} {KUBELET_CONFIG}"));
-    let (original_owners, kubelet, server) = (owners(), W2.kubelet_run(), api_server_process());
+    let (original_owners, kubelet) = (owners(), W2.kubelet_run());
     let output = fails(&enable(""), "would kill a running pod");
     for (pod, is_named) in PODS.map(|(name, _, is_rejected)| (name, is_rejected)) {
         assert_eq!(output.contains(&format!("default/{pod} on w2")), is_named, "{pod}");
         assert_eq!(phase(pod), "Running", "{pod}");
     }
-    assert!(output.contains("cp: not safe: /etc/kubernetes/manifests/kube-apiserver.yaml.bak"));
     assert!(W1.verifies() && CP.verifies() && W2.kubelet_run() == kubelet);
 
     cluster.stage("the kubelet rejects exactly the pods that were named");
-    fails(&enable("--allow-pod-loss"), "kube-apiserver.yaml.bak defines the same pod");
+    succeeds(&enable("--allow-pod-loss --stop-after nodes"));
     for (pod, _, is_rejected) in PODS.into_iter().rev() {
         until(pod, || phase(pod) == if is_rejected { "Failed" } else { "Running" });
     }
-    assert_eq!(api_server_process(), server);
 
     cluster.stage("Ctrl-C while the only API server is away");
-    CP.sh(&format!("mv {MANIFEST}.bak /root"));
     let mut running = Running::start(&enable(""));
     until("the API server is away", || CP.try_sh("kubectl get --raw /readyz").is_none());
     running.interrupt();
@@ -67,7 +64,7 @@ mod extended {
     use super::*;
 
     #[test]
-    fn an_edit_is_undone_on_a_disk_that_has_filled_since() {
+    fn a_full_disk_and_a_copy_of_a_manifest_cost_nothing() {
         let cluster = Cluster::with_workers(&[W1]);
         let file = "/srv/small/config.yaml";
         W1.sh(&format!(
@@ -95,6 +92,16 @@ mod extended {
         assert_eq!(text(), original);
         assert_eq!(W1.sh("ls -A /srv/small"), "config.yaml\nfiller\n");
         assert_usable(&[W1]);
+        W1.sh("rm /srv/small/filler");
+
+        cluster.stage("a copy of the API server's manifest, which its kubelet runs");
+        let server = api_server_process();
+        CP.sh(&format!("cp {MANIFEST} {MANIFEST}.bak"));
+        until("the copy runs", || api_server_process().is_some_and(|it| Some(it) != server));
+        assert_usable(&[CP, W1]);
+        let server = api_server_process();
+        fails(&enable(""), "kube-apiserver.yaml.bak defines the same pod");
+        assert!(W1.verifies() && api_server_process() == server);
     }
 }
 
@@ -173,6 +180,6 @@ fn phase(pod: &str) -> String {
     kubectl(&format!("get pod {pod} -o jsonpath={{.status.phase}}"))
 }
 
-fn api_server_process() -> String {
-    CP.sh("pgrep -x kube-apiserver")
+fn api_server_process() -> Option<String> {
+    CP.try_sh("pgrep -x kube-apiserver")
 }

@@ -125,9 +125,11 @@ pub(super) fn stop_for_obstacles(component: Component, nodes: &[&NodeView]) -> O
     let mut found = nodes.iter().filter_map(|node| Some((node.name(), node.obstacle(component)?)));
     let (first, reason) = found.next()?;
     let others = found.map(|(name, _)| name).collect::<Vec<_>>();
-    let more =
-        if others.is_empty() { String::new() } else { format!(", see {}", text::list(others)) };
-    Some(Next::Stop(format!("{first}: {reason}; fix that{more}, and run this again")))
+    let mut message = format!("{first}: {reason}. Then run this again");
+    if !others.is_empty() {
+        message += &format!(", once you have also seen to {}", text::list(others));
+    }
+    Some(Next::Stop(message))
 }
 
 pub(super) fn stop_for<'a>(
