@@ -36,6 +36,7 @@ pub(super) async fn grant(client: &Client, change: &Change) -> Result<(), Error>
     let role = ClusterRole { metadata: metadata.clone(), rules, ..Default::default() };
     client.apply(&path(ROLES), MANAGER, &role).await?;
 
+    #[allow(clippy::useless_conversion, reason = "the group is optional from Kubernetes 1.36 on")]
     let role_ref = RoleRef {
         api_group: "rbac.authorization.k8s.io".to_owned().into(),
         kind: "ClusterRole".to_owned(),

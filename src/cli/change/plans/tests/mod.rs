@@ -207,7 +207,7 @@ fn disable_removes_only_what_enable_added() {
             ALL,
             |it| it.node("w1").serving = Serving::Bootstrap,
             |_| {},
-            format!("{BUT_W1}"),
+            BUT_W1.to_owned(),
         ),
         (
             "nodes that have joined since",
@@ -232,7 +232,7 @@ fn disable_removes_only_what_enable_added() {
             ALL,
             |it| it.view.approver = Some(Approver { is_available: true, ..Approver::default() }),
             |_| {},
-            format!("{EDITS}"),
+            EDITS.to_owned(),
         ),
         (
             "an approver that Helm has adopted",
@@ -278,7 +278,7 @@ fn disable_removes_only_what_enable_added() {
         ),
         ("a pod at risk", ALL, |_| {}, endanger_a_pod, format!("{BUT_W1}, stop: a restart of")),
         ("a selector", ALL, |_| {}, select_w3, format!("{API_SERVERS}, w3")),
-        ("only the nodes", NODES, |_| {}, |_| {}, format!("{EDITS}")),
+        ("only the nodes", NODES, |_| {}, |_| {}, EDITS.to_owned()),
         (
             "an API server that is not ready goes first",
             ALL,
