@@ -23,17 +23,16 @@ fn enable_verifies_a_kubeadm_cluster_and_disable_gives_back_every_byte() {
 
     cluster.stage("the image is missing on a node");
     W1.sh(&format!("ctr -n k8s.io images remove {IMAGE}"));
-    let screen = on_a_terminal(&enable("--allow-cidr 192.0.2.0/24"));
+    let screen = on_a_terminal(&enable("-l kubernetes.io/hostname=w1"));
     assert!(screen.contains("error: w1: nothing was changed: the node cannot get"), "{screen}");
-    assert!(screen.contains("0s so far; nodes: 0 done, 3 left\r\x1b[K"), "{screen:?}");
+    assert!(screen.contains("0s so far; nodes: 0 done, 1 left\r\x1b[K"), "{screen:?}");
     W1.load_image();
     assert_eq!(objects(), "");
 
     cluster.stage("the approver is gone, so the pod undoes its edit");
     let running = Running::start(&enable("--allow-cidr 192.0.2.0/24"));
-    until("the approver is there", || {
-        try_kubectl(&format!("-n kube-system get {APPROVER}")).is_some()
-    });
+    let approver = format!("-n kube-system get {APPROVER}");
+    until("the approver is there", || try_kubectl(&approver).is_some());
     drop(running);
     delete_approver();
     fails(&enable("--no-approver --timeout 20s"), "w1: the edit was undone");

@@ -43,7 +43,7 @@ fn what_a_restart_would_break_is_found_before_it() {
     cluster.stage("the kubelet rejects exactly the pods that were named");
     succeeds(&enable("--allow-pod-loss --stop-after nodes"));
     for (pod, _, is_rejected) in PODS.into_iter().rev() {
-        until(pod, || phase(pod) == if is_rejected { "Failed" } else { "Running" });
+        until(pod, || (phase(pod) == "Running") != is_rejected);
     }
 
     cluster.stage("Ctrl-C while the only API server is away");

@@ -35,8 +35,9 @@ fn mismatch(node: &Offer, pod: &BoundPod) -> Option<String> {
     {
         return Some("the Node no longer matches its node affinity".to_owned());
     }
-    let system = pod.spec.os.as_ref().map(|os| os.name.as_str());
-    system.filter(|name| *name != "linux").map(|_| "it is not for Linux".to_owned())
+    let named = pod.spec.os.as_ref().map(|os| &os.name);
+    let mut systems = named.into_iter().chain(pod.metadata.labels.get("kubernetes.io/os"));
+    systems.any(|name| name != "linux").then(|| "it is not for Linux".to_owned())
 }
 
 fn matches(node: &Offer, term: &NodeSelectorTerm) -> bool {
@@ -176,6 +177,26 @@ mod tests {
                 [(pod, why)] if pod == "a/3" && !expected.is_empty() && why.contains(expected) => {}
                 other => panic!("{name}: {other:?}"),
             }
+        }
+    }
+
+    #[test]
+    fn a_pods_labels_and_status_count_too() {
+        let container = json!({"name": "a", "resources": {"requests": {"cpu": "9"}}});
+        let has = |cpu| json!([{"name": "a", "allocatedResources": {"cpu": cpu}}]);
+        for (name, system, statuses, is_rejected) in [
+            ("a resize that was not granted", "linux", has("1"), false),
+            ("one that was", "linux", has("9"), true),
+            ("labelled for another system", "windows", has("1"), true),
+        ] {
+            let node = json!({"status": {"allocatable": {"cpu": "2"}}});
+            let pod = json!({
+                "metadata": {"labels": {"kubernetes.io/os": system}},
+                "spec": {"containers": [container]},
+                "status": {"phase": "Running", "containerStatuses": statuses},
+            });
+            let rejected = rejected_pods(&from_value(node).unwrap(), &[from_value(pod).unwrap()]);
+            assert_eq!(!rejected.is_empty(), is_rejected, "{name}");
         }
     }
 }

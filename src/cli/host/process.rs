@@ -75,6 +75,10 @@ impl Procfs {
         self.read("swaps").is_some_and(|table| table.trim().lines().count() > 1)
     }
 
+    pub(super) fn sysctl(&self, name: &str) -> Option<String> {
+        Some(self.read(&format!("sys/{}", name.replace('.', "/")))?.trim().to_owned())
+    }
+
     /// Asks about the host's mounts, since the pod's own may be read-only by choice.
     pub(super) fn is_read_only(&self, folder: &Path) -> bool {
         let table = self.read("1/mounts").unwrap_or_default();

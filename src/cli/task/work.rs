@@ -100,6 +100,13 @@ pub(crate) enum Expectation {
 }
 
 impl Work {
+    pub(crate) fn changes(&self) -> &[Change] {
+        match self {
+            Self::Inspect(changes) => changes,
+            Self::Make(change) => std::slice::from_ref(change),
+        }
+    }
+
     pub(crate) fn changes_mut(&mut self) -> &mut [Change] {
         match self {
             Self::Inspect(changes) => changes,

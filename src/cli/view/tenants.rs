@@ -7,9 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::node_object::Taints;
 use super::quantity::Quantity;
+
+/// In bytes. Every budget is held, and a tenant could make each a megabyte long.
+const LONGEST_SELECTOR: usize = 4096;
 
 /// Amounts, by the name of the resource.
 pub(crate) type Resources = BTreeMap<String, Quantity>;
@@ -52,7 +56,7 @@ pub(crate) struct PodMetadata {
     name: String,
     pub(crate) creation_timestamp: Option<String>,
     deletion_timestamp: Option<IgnoredAny>,
-    labels: BTreeMap<String, String>,
+    pub(crate) labels: BTreeMap<String, String>,
     annotations: Annotations,
 }
 
@@ -85,6 +89,7 @@ pub(crate) struct Affinity {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    name: String,
     resources: Requirements,
     restart_policy: Option<String>,
 }
@@ -102,6 +107,15 @@ struct PodStatus {
     start_time: Option<IgnoredAny>,
     qos_class: String,
     conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    allocated_resources: Option<Resources>,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,7 +193,7 @@ impl BoundPod {
         let mut starts = Vec::new();
         for container in &self.spec.init_containers {
             let mut start = running.clone();
-            add(&mut start, &container.resources.requests);
+            add(&mut start, self.allocated(container));
             // A sidecar stays beside all that starts after it.
             if container.restart_policy.as_deref() == Some("Always") {
                 running.clone_from(&start);
@@ -187,7 +201,7 @@ impl BoundPod {
             starts.push(start);
         }
         for container in &self.spec.containers {
-            add(&mut running, &container.resources.requests);
+            add(&mut running, self.allocated(container));
         }
         for (name, amount) in starts.into_iter().flatten() {
             let most = running.entry(name).or_default();
@@ -196,6 +210,16 @@ impl BoundPod {
         running.extend(self.spec.resources.requests.clone());
         add(&mut running, &self.spec.overhead);
         running
+    }
+
+    /// A pod whose resize has not been granted is admitted with what it has.
+    fn allocated<'a>(&'a self, container: &'a Container) -> &'a Resources {
+        let PodStatus { container_statuses, init_container_statuses, .. } = &self.status;
+        let mut all = container_statuses.iter().chain(init_container_statuses);
+        let status = all.find(|status| status.name == container.name);
+        status
+            .and_then(|it| it.allocated_resources.as_ref())
+            .unwrap_or(&container.resources.requests)
     }
 }
 
@@ -208,9 +232,10 @@ impl Budget {
 
 impl From<BudgetObject> for Budget {
     fn from(BudgetObject { metadata, spec, status }: BudgetObject) -> Self {
+        let is_modest = |it: &LabelSelector| json!(it).to_string().len() <= LONGEST_SELECTOR;
         Self {
             name: format!("{}/{}", metadata.namespace, metadata.name),
-            selector: spec.selector.and_then(|selector| selector.try_into().ok()),
+            selector: spec.selector.filter(is_modest).and_then(|it| it.try_into().ok()),
             disruptions_allowed: status.disruptions_allowed,
             current_healthy: status.current_healthy,
         }

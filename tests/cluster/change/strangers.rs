@@ -85,8 +85,8 @@ fn a_pod_that_only_has_our_labels_or_our_name_is_not_believed() {
     for (name, annotations, code, words) in [
         ("finished", json!({}), 0, "nodes verify"),
         ("mirrored", mirror.clone(), 0, "nodes verify"),
-        ("kubelet-certs-rollout-w1", mirror.clone(), 1, "a static pod of w1 has"),
-        ("kubelet-certs-rollout-cp", mirror, 1, "a static pod of w1 has"),
+        ("kubelet-certs-rollout-w1", mirror.clone(), 0, "nodes verify"),
+        ("kubelet-certs-rollout-cp", mirror, 0, "nodes verify"),
     ] {
         let cluster = Cluster::new(1);
         let args = ["rollout-agent".to_owned(), argument.to_string()];
@@ -119,8 +119,8 @@ fn a_workers_false_outcome_stops_the_run_and_reaches_no_other_node() {
         ("huge", switch, json!({"undone": {"reason": "o".repeat(500_000)}}), "left no report"),
         ("escapes in a failure", switch, json!({"stuck": {"reason": escapes}}), "needs a look"),
         ("escapes in an obstacle", inspect, obstructed, "not safe"),
-        ("ever more folders to inspect", inspect, folders.clone(), "again and again"),
-        ("ever more folders to change", switch, folders, "again and again"),
+        ("ever more folders to inspect", inspect, folders.clone(), "too many places"),
+        ("ever more folders to change", switch, folders, "too many places"),
         ("a change that was not made", switch, changed, "again and again"),
     ] {
         let cluster = Cluster::new(1);
@@ -139,4 +139,15 @@ fn a_workers_false_outcome_stops_the_run_and_reaches_no_other_node() {
         let left = |path: &&String| path.contains(OWN_NAME) && !path.starts_with(CONFIG_MAPS);
         assert_eq!(cluster.objects().keys().find(left), None, "{name}");
     }
+}
+
+#[test]
+fn a_worker_that_fails_its_inspection_does_not_keep_verification_on() {
+    let cluster = Cluster::new(2);
+    cluster.run(ENABLE).ends(0, &[]);
+    let run = cluster.run_with(DISABLE, |visit| {
+        if visit.is(Work::Inspect, "w1") { Reply::Says(String::new()) } else { Reply::Works }
+    });
+    let changes = run.ends(1, &["w1: nothing was changed"]).changes();
+    assert_eq!(changes, ["-apiserver cp", "-kubelet w2", "-kubelet cp"]);
 }

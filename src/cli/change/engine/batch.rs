@@ -51,29 +51,29 @@ impl Session<'_> {
     /// Waits for the pods of an earlier run. What went wrong for that one is tried again.
     pub(super) async fn collect(&mut self, nodes: &[String]) -> Result<(), Error> {
         let wanted = |pod: OwnPod| {
-            nodes.contains(&pod.node).then(|| (pod::assignment_of(&pod).map(slim), pod.node))
+            nodes
+                .contains(&pod.node)
+                .then(|| (pod::assignment_of(&pod).map(slim), pod.node, pod.name))
         };
         let mut at_work = AtWork::new();
-        for (assignment, node) in pod::list_ours(&self.client, wanted).await? {
+        for (assignment, node, name) in pod::list_ours(&self.client, wanted).await? {
             let assignment = assignment.ok_or_else(|| {
-                let name = pod::name(&node);
                 Error::invalid(format!(
                     "the pod kube-system/{name} is not this release's; delete it"
                 ))
             })?;
+            let Some((_, change)) = change_of(&assignment.task) else {
+                // An inspection may have been for another plan, and has nothing to finish.
+                self.remove(&name, true).await?;
+                continue;
+            };
             // An interrupted run has taken its pod's rights away.
-            if let Some((_, change)) = change_of(&assignment.task)
-                && self.view.node(&node).is_some_and(|it| it.node.is_control_plane)
-            {
+            if self.view.node(&node).is_some_and(|it| it.node.is_control_plane) {
                 rights::grant(&self.client, change).await?;
             }
             at_work.insert(node, assignment);
         }
-        self.await_pods(at_work).await?;
-        // An inspection may have been for another plan, and its obstacle may be mended by now.
-        self.access.clear();
-        self.view.nodes.iter_mut().for_each(|node| node.obstacles.clear());
-        Ok(())
+        self.await_pods(at_work).await.map(drop)
     }
 
     /// Returns why there is no such pod, if there is none.
@@ -86,25 +86,30 @@ impl Session<'_> {
             }
         }
         let node = &assignment.task.node;
-        match self.client.create::<IgnoredAny>(PODS, &pod::spec(&assignment, &self.image)).await {
-            Ok(Some(_)) => return Ok(None),
-            Ok(None) => {}
-            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
-                return Ok(Some(format!("the cluster refuses its pod: {error}")));
+        let mut pod = pod::spec(&assignment, &self.image);
+        for name in [pod::name(node), pod::spare_name(node)] {
+            pod.metadata.name = Some(name.clone());
+            match self.client.create::<IgnoredAny>(PODS, &pod).await {
+                Ok(Some(_)) => return Ok(None),
+                Ok(None) => {}
+                Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                    return Ok(Some(format!("the cluster refuses its pod: {error}")));
+                }
+                Err(error) => return Err(error.into()),
             }
-            Err(error) => return Err(error.into()),
+            match self.client.get::<OwnPod>(&format!("{PODS}/{name}")).await? {
+                // Only the answer to an earlier try was lost.
+                Some(it)
+                    if pod::is_ours(&it)
+                        && pod::assignment_of(&it).as_ref() == Some(&assignment) =>
+                {
+                    return Ok(None);
+                }
+                Some(it) if !it.is_static => break,
+                _ => {}
+            }
         }
-        // Only the answer to an earlier try was lost, unless this is somebody else's pod.
-        let holder = self.client.get::<OwnPod>(&pod::path(node)).await?;
-        let name = pod::name(node);
-        Ok(match holder {
-            Some(it) if it.is_static => Some(format!(
-                "a static pod of {} has the name kube-system/{name}; remove it from that node",
-                it.node
-            )),
-            Some(it) if pod::is_ours(&it) && pod::assignment_of(&it) == Some(assignment) => None,
-            _ => Some(format!("another pod has the name kube-system/{name}; delete it")),
-        })
+        Ok(Some(format!("another pod has the name kube-system/{}; delete it", pod::name(node))))
     }
 }
 

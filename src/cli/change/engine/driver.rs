@@ -14,6 +14,7 @@ use super::{objects, pod, rights};
 use crate::Error;
 use crate::cli::signals::Interruption;
 use crate::cli::task::{Access, Assignment, Change, Component, Task, Work};
+use crate::cli::view::{NodeView, Serving};
 
 /// An inspection changes nothing, so its batches need not be as small as `--batch`.
 const INSPECTED_AT_ONCE: usize = 50;
@@ -112,7 +113,9 @@ impl<'a> Driver<'a> {
             self.session.journal = objects::read_journal(&self.session.client).await?;
             let (observer, view) = self.session.observer();
             observer.refresh(view).await?;
-            observer.ask_kubelets(view, |_| asks_again).await;
+            // `configz` cannot tell a `tlsCertFile` at the default path from none, as an agent can.
+            let may_differ = |node: &NodeView| !matches!(node.serving, Serving::OwnFile(_));
+            observer.ask_kubelets(view, |node| asks_again && may_differ(node)).await;
             let forecast = self.forecast().await?;
 
             let view = &self.session.view;
@@ -245,6 +248,10 @@ impl<'a> Driver<'a> {
     }
 
     fn count_attempt(&mut self, step: &Step) -> Result<(), Error> {
+        // A node whose inspections come to no end gets an obstacle.
+        if matches!(step.action, Action::Inspect(_)) {
+            return Ok(());
+        }
         let attempts = self.attempts.entry(step.title.clone()).or_default();
         let (nodes, no_node) = (step.nodes(), String::new());
         for node in if nodes.is_empty() { vec![&no_node] } else { nodes } {

@@ -12,8 +12,8 @@ use crate::cli::task::{Access, Assignment, Change, Component, Inspection, Outcom
 use crate::cli::view::{ApiServer, Serving};
 use crate::{Error, text};
 
-/// A node writes its own outcome, and may not fill this program's memory with folders.
-const MOST_FOLDERS: usize = 16;
+/// A node writes its own outcome, and may not ask for folders for ever.
+const MOST_FOLDERS: usize = 8;
 
 impl Session<'_> {
     /// Returns a sentence for each failure.
@@ -32,18 +32,22 @@ impl Session<'_> {
         let mut failures = Vec::new();
         for (Assignment { task, .. }, outcome) in ended {
             self.console.tell(Event::Ended(task, outcome))?;
-            failures.extend(outcome.failure().map(|words| format!("{}: {words}", task.node)));
+            let node = task.node.as_str();
             match (&task.work, outcome) {
-                (_, Outcome::NeedsFolders(folders)) => self.widen_access(&task.node, folders),
+                (work, Outcome::NeedsFolders(folders)) => self.widen_access(node, work, folders),
                 (Work::Inspect(changes), Outcome::Inspected(found)) => {
                     for (change, inspection) in changes.iter().zip(found) {
-                        self.take_in_inspection(&task.node, change.component(), inspection);
+                        self.take_in_inspection(node, change.component(), inspection);
                     }
                 }
-                (Work::Inspect(_), _) => {}
+                // One node may not keep the others from being changed.
+                (work @ Work::Inspect(_), _) => {
+                    self.obstruct(node, work, &outcome.failure().unwrap_or_default());
+                }
                 (Work::Make(change), _) => {
-                    learn(&mut self.view, &task.node, change, outcome);
-                    self.follow_api_server(&task.node, change, outcome).await?;
+                    failures.extend(outcome.failure().map(|words| format!("{node}: {words}")));
+                    learn(&mut self.view, node, change, outcome);
+                    self.follow_api_server(node, change, outcome).await?;
                 }
             }
         }
@@ -63,14 +67,26 @@ impl Session<'_> {
         }
     }
 
+    fn obstruct(&mut self, node: &str, work: &Work, reason: &str) {
+        if let Some(node) = self.view.node_mut(node) {
+            let obstacle = |change: &Change| (change.component(), reason.to_owned());
+            node.obstacles.extend(work.changes().iter().map(obstacle));
+        }
+    }
+
     /// Has the node inspected again, with these folders in sight.
-    fn widen_access(&mut self, node: &str, folders: &[PathBuf]) {
-        let access =
-            self.wider_access.entry(node.to_owned()).or_insert_with(Access::for_inspection);
+    fn widen_access(&mut self, node: &str, work: &Work, folders: &[PathBuf]) {
+        let first = Access::for_inspection();
+        let most = first.reads.len() + MOST_FOLDERS;
+        let reads = &mut self.wider_access.entry(node.to_owned()).or_insert(first).reads;
         let is_plain = |path: &&PathBuf| {
             path.is_absolute() && path.components().all(|part| part != PathPart::ParentDir)
         };
-        access.reads.extend(folders.iter().filter(is_plain).take(MOST_FOLDERS).cloned());
+        let known = reads.len();
+        reads.extend(folders.iter().filter(is_plain).take(most - known).cloned());
+        if reads.len() == known {
+            self.obstruct(node, work, "its files are in too many places; make the change by hand");
+        }
         if let Some(node) = self.view.node(node) {
             self.access.retain(|(uid, _), _| *uid != node.node.uid);
         }
@@ -90,6 +106,11 @@ impl Session<'_> {
         match outcome {
             _ if change.component() != Component::ApiServer || !is_believed => Ok(()),
             Outcome::Changed { .. } | Outcome::Unchanged => {
+                // A kubelet that this server had refused can now be asked what it runs with.
+                if !change.turns_on() {
+                    let unasked = self.view.nodes.iter_mut().filter(|it| !it.serving.is_known());
+                    unasked.for_each(|it| it.obstacles.retain(|(of, _)| *of != Component::Kubelet));
+                }
                 self.await_mirror_pod(node, shows(change.turns_on())).await.map_err(|error| {
                     failure(format!(
                         "{error}. If its manifest has been written anew since the edit, first \

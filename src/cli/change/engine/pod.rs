@@ -91,7 +91,9 @@ pub(super) async fn list_ours<T>(
 
 /// Any node can make a mirror pod with our labels, and under any name.
 pub(super) fn is_ours(pod: &OwnPod) -> bool {
-    !pod.is_static && pod.name == name(&pod.node)
+    let is_spare = |rest: &str| rest.len() == 16 && u64::from_str_radix(rest, 16).is_ok();
+    let rest = pod.name.strip_prefix(&name(&pod.node)).filter(|_| !pod.is_static);
+    rest.is_some_and(|rest| rest.is_empty() || rest.strip_prefix('.').is_some_and(is_spare))
 }
 
 /// `None` if no release up to this one has made the pod.
@@ -117,8 +119,9 @@ pub(super) fn api_server_of(task: &Task) -> Option<(&str, u16)> {
     }
 }
 
-pub(super) fn path(node: &str) -> String {
-    format!("{PODS}/{}", name(node))
+/// For when a node has taken the usual name with a mirror pod. This one it cannot foresee.
+pub(super) fn spare_name(node: &str) -> String {
+    format!("{}.{:016x}", name(node), fastrand::u64(..))
 }
 
 /// It follows from the node's, so that no node ever has two of these pods.

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pod;
 use super::session::{Session, failure};
-use crate::cli::client::POLL;
+use crate::cli::client::{PODS, POLL};
 use crate::cli::survey::read_node;
 use crate::cli::task::{Assignment, Outcome, RECOVERY, RELEASE, SHUTDOWN, Work};
 use crate::cli::view::{OwnPod, Progress};
@@ -17,6 +17,8 @@ use crate::{Error, text};
 
 /// For the image's pull, above all.
 const START: Duration = Duration::from_secs(180);
+/// An inspection waits up to half of this for a kubelet that is restarting.
+const INSPECTION: Duration = Duration::from_secs(60);
 const REMOVAL: Duration = Duration::from_secs(90);
 /// How often a node whose pod has not ended is checked for being down.
 const NODE_CHECK: Duration = Duration::from_secs(10);
@@ -38,35 +40,48 @@ impl Session<'_> {
             sleep(POLL * (1 + at_work.len() as u32 / 50)).await;
             let state = |pod: OwnPod| {
                 let outcome = outcome(&pod, at_work.get(&pod.node)?, start.elapsed());
-                Some((pod.node, (outcome, matches!(pod.progress, Progress::Succeeded(_)))))
+                let has_exited = matches!(pod.progress, Progress::Succeeded(_));
+                Some((pod.node, (outcome, pod.name, has_exited)))
             };
             let mut states = BTreeMap::from_iter(pod::list_ours(&self.client, state).await?);
+            let checks_nodes = Instant::now() >= node_check;
             let (mut ended, mut removals) = (Vec::new(), Vec::new());
             for (node, assignment) in std::mem::take(&mut at_work) {
-                match states.remove(&node) {
-                    None => failures
-                        .push(format!("{node}: its pod was deleted, and so undoes its edit")),
-                    Some((None, _)) => drop(at_work.insert(node, assignment)),
-                    Some((Some(outcome), has_exited)) => {
-                        ended.push((assignment, outcome));
-                        removals.push(Ok((node, has_exited)));
+                let only_looks = pod::change_of(&assignment.task).is_none();
+                let refused = |reason: &str| Outcome::Refused { reason: reason.to_owned() };
+                let Some((mut outcome, name, has_exited)) = states.remove(&node) else {
+                    if only_looks {
+                        ended.push((assignment, refused("its pod was deleted")));
+                    } else {
+                        failures
+                            .push(format!("{node}: its pod was deleted, and so undoes its edit"));
                     }
+                    continue;
+                };
+                if outcome.is_none()
+                    && checks_nodes
+                    && let Some(why) = self.why_give_up(&assignment, start.elapsed()).await?
+                {
+                    if !only_looks {
+                        unfinished.push(format!("{node}: {why}"));
+                        continue;
+                    }
+                    outcome = Some(refused(why));
+                }
+                match outcome {
+                    Some(outcome) => {
+                        ended.push((assignment, outcome));
+                        removals.push(Ok((name, has_exited || only_looks)));
+                    }
+                    None => drop(at_work.insert(node, assignment)),
                 }
             }
-            failures.extend(self.take_in(&ended).await?);
-            let remove =
-                async |(node, has_exited): (String, bool)| self.remove(&node, has_exited).await;
-            stream::iter(removals).try_for_each_concurrent(CALLS_AT_ONCE, remove).await?;
-
-            if Instant::now() >= node_check {
-                for (node, assignment) in std::mem::take(&mut at_work) {
-                    match self.why_give_up(&assignment, start.elapsed()).await? {
-                        Some(why) => unfinished.push(format!("{node}: {why}")),
-                        None => drop(at_work.insert(node, assignment)),
-                    }
-                }
+            if checks_nodes {
                 node_check = Instant::now() + NODE_CHECK;
             }
+            failures.extend(self.take_in(&ended).await?);
+            let remove = async |(name, is_idle): (String, bool)| self.remove(&name, is_idle).await;
+            stream::iter(removals).try_for_each_concurrent(CALLS_AT_ONCE, remove).await?;
         }
         if unfinished.is_empty() {
             return Ok(failures);
@@ -82,7 +97,11 @@ impl Session<'_> {
         Assignment { task, timeout, .. }: &Assignment,
         waited: Duration,
     ) -> Result<Option<&'static str>, Error> {
-        if waited > (START + 2 * SHUTDOWN + RECOVERY).saturating_add(*timeout) {
+        let work = match task.work {
+            Work::Inspect(_) => INSPECTION,
+            Work::Make(_) => (2 * SHUTDOWN + RECOVERY).saturating_add(*timeout),
+        };
+        if waited > START.saturating_add(work) {
             return Ok(Some("the node has not reported in time"));
         }
         // While the only API server is away, no node can report.
@@ -93,14 +112,13 @@ impl Session<'_> {
         Ok(node.is_none_or(|it| it.is_down(SystemTime::now())).then_some("the node has gone down"))
     }
 
-    /// Frees the pod's name. One that may be running gets the time to undo its edit.
-    async fn remove(&self, node: &str, has_exited: bool) -> Result<(), Error> {
-        let path = pod::path(node);
-        self.client.delete_with_grace(&path, has_exited.then_some(0)).await?;
+    /// Frees the pod's name. One that may be at an edit gets the time to undo it.
+    pub(super) async fn remove(&self, name: &str, is_idle: bool) -> Result<(), Error> {
+        let path = format!("{PODS}/{name}");
+        self.client.delete_with_grace(&path, is_idle.then_some(0)).await?;
         let deadline = Instant::now() + REMOVAL;
         while self.client.get::<IgnoredAny>(&path).await?.is_some() {
             if Instant::now() > deadline {
-                let name = pod::name(node);
                 return Err(failure(format!(
                     "the pod {name} does not end; see its node's kubelet"
                 )));

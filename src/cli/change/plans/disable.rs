@@ -9,7 +9,7 @@ use super::switch::{
 };
 use crate::cli::change::engine::{Action, Journal, Next, Note, Plan, Stage, Step};
 use crate::cli::task::Component::{self, ApiServer, Kubelet};
-use crate::cli::view::{NodeView, View};
+use crate::cli::view::{CONTROL_PLANE_LABEL, NodeView, View};
 
 pub(crate) fn disable(scope: Scope) -> Plan {
     let mut stages: Vec<Box<dyn Stage>> =
@@ -57,9 +57,9 @@ impl Stage for RevertKubelets {
         if template.is_none() && due.is_empty() {
             return Next::Done;
         }
-        if let Some(stop) =
-            stop_for_unseen(view.control_plane()).or_else(|| stop_for_verifying(view))
-        {
+        let stop =
+            stop_for_unlabelled(view, journal).or_else(|| stop_for_unseen(view.control_plane()));
+        if let Some(stop) = stop.or_else(|| stop_for_verifying(view)) {
             return stop;
         }
         if let Some(template) = template {
@@ -98,6 +98,17 @@ fn previous(component: Component, node: &NodeView, journal: &Journal) -> Value {
 fn stop_for_unseen<'a>(nodes: impl Iterator<Item = &'a NodeView>) -> Option<Next> {
     stop_for(nodes.filter(|node| node.api_server.is_none()), |nodes| {
         format!("no kube-apiserver pod shows on {nodes}; run this again once it does")
+    })
+}
+
+/// An API server that we have switched may still verify, though it is no longer believed.
+fn stop_for_unlabelled(view: &View, journal: &Journal) -> Option<Next> {
+    let switched = view.unvouched.iter().filter(|it| journal.api_servers.nodes.contains_key(*it));
+    stop_for(switched.filter_map(|name| view.node(name)), |nodes| {
+        format!(
+            "`enable` has switched an API server on {nodes}, which lacks the label \
+             {CONTROL_PLANE_LABEL}; put that back or remove the server, and run this again"
+        )
     })
 }
 

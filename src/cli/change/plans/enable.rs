@@ -58,7 +58,7 @@ impl Stage for SwitchKubelets {
         if !view.is_partial() && view.new_kubelets() == Serving::SelfSigned {
             return Next::Do(edit_template(Kubelet, json!(true)));
         }
-        stop_for_unswitched(scope, view).unwrap_or(Next::Done)
+        stop_for_unswitched(scope, view).or_else(|| stop_for_windows(view)).unwrap_or(Next::Done)
     }
 
     fn check(&self, steps: &[Step], view: &View, _: &Journal) -> Result<Option<Approval>, Error> {
@@ -78,8 +78,7 @@ impl Stage for SwitchApiServers {
             return Next::Done;
         }
         let all = view.nodes.iter().collect::<Vec<_>>();
-        let stop = stop_for_down(&all).or_else(|| stop_for_windows(view));
-        if let Some(stop) = stop.or_else(|| stop_for_obstacles(ApiServer, &due))
+        if let Some(stop) = stop_for_down(&all).or_else(|| stop_for_obstacles(ApiServer, &due))
             && !due.is_empty()
         {
             return stop;
@@ -100,7 +99,7 @@ fn is_due(node: &NodeView) -> bool {
     node.is_selected && matches!(node.serving, Serving::SelfSigned | Serving::Unknown)
 }
 
-/// Why a selected kubelet is not known to be switched. A Windows node is the user's to switch.
+/// Why a selected kubelet is not known to be switched.
 fn stop_for_unswitched(scope: &Scope, view: &View) -> Option<Next> {
     let refusing = |code| {
         let refuses =

@@ -9,7 +9,7 @@ use super::manifest::Manifest;
 use super::obstacle::Obstacle;
 use super::transaction::{FIRST_NOTE, Part, Transaction};
 use super::{access, drift, startup};
-use crate::cli::edit::Setting;
+use crate::cli::edit::{Setting, is_on};
 use crate::cli::host::configuration::{BOOTSTRAP, Configuration};
 use crate::cli::host::process::{Process, Procfs};
 use crate::cli::host::root::{Entry, Root};
@@ -98,7 +98,7 @@ impl<'a> Site<'a> {
     }
 
     fn check_kubelet(&self, running: Option<&Value>) -> Result<(), Obstacle> {
-        self.check_overrides()?;
+        self.check_overrides(running)?;
         let is_our_edit = |source: &Entry| {
             self.transaction.is_resumed()
                 && self.transaction.files().any(|file| file.name == source.name)
@@ -116,7 +116,7 @@ impl<'a> Site<'a> {
         startup::check(&self.root, self.procfs, self.kubelet, &self.configuration)
     }
 
-    fn check_overrides(&self) -> Result<(), String> {
+    fn check_overrides(&self, running: Option<&Value>) -> Result<(), String> {
         let (configuration, turns_on) = (&self.configuration, self.change.turns_on());
         if turns_on && configuration.feature_gate("RotateKubeletServerCertificate") == Some(false) {
             return Err("the kubelet's feature gate RotateKubeletServerCertificate is off, so it \
@@ -130,11 +130,17 @@ impl<'a> Site<'a> {
                 .map(|file| format!("the drop-in {}", file.name.display())),
         };
         let value = configuration.switch(BOOTSTRAP).unwrap_or(false);
+        let is_loaded = running.is_none_or(|it| it.pointer(BOOTSTRAP).is_some_and(is_on) == value);
         match source {
             Some(source) if value != turns_on => Err(format!(
                 "{source} sets serverTLSBootstrap to {value}, which overrides {}; take the setting \
                  out of it, and restart the kubelet",
                 self.transaction.names()
+            )),
+            // An undo could not take it back.
+            Some(source) if !is_loaded => Err(format!(
+                "{source} sets serverTLSBootstrap, and the kubelet has never loaded it; {}",
+                drift::CURE
             )),
             _ => Ok(()),
         }

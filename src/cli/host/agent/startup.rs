@@ -14,11 +14,22 @@ use crate::cli::host::configuration::Configuration;
 use crate::cli::host::process::{Process, Procfs};
 use crate::cli::host::root::{Entry, Root, Unreadable};
 use crate::cli::host::unit::Unit;
+use crate::cli::view::CommandLine;
 use crate::{Certificate, files, text};
 
 /// The kubelet exits if one of these names nothing.
 const FILE_FLAGS: [&str; 2] =
     ["image-credential-provider-config", "image-credential-provider-bin-dir"];
+
+/// With `protectKernelDefaults`, the kubelet exits unless the kernel has these.
+const KERNEL_DEFAULTS: [(&str, &str); 6] = [
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.keys.root_maxbytes", "25000000"),
+];
 
 pub(super) fn check(
     root: &Root,
@@ -32,6 +43,9 @@ pub(super) fn check(
                       run `swapoff -a` on the node";
         return Err(reason.to_owned().into());
     }
+    if configuration.switch("/protectKernelDefaults").unwrap_or(false) {
+        check_kernel(procfs)?;
+    }
     let program = kubelet.flags.words().first().map(Path::new).filter(|it| it.is_absolute());
     if let Some(program) = program
         && let Some(file) = root.find_if_mounted(program).map_err(stops_it)?
@@ -43,6 +57,16 @@ pub(super) fn check(
         check_unit(&Unit::read(root, &name).map_err(stops_it)?, kubelet)?;
     }
     check_files(root, configuration).map_err(stops_it)
+}
+
+fn check_kernel(procfs: &Procfs) -> Result<(), String> {
+    let differs =
+        |(name, wanted): &(&str, &str)| procfs.sysctl(name).is_some_and(|it| it != *wanted);
+    let Some((name, wanted)) = KERNEL_DEFAULTS.into_iter().find(differs) else { return Ok(()) };
+    Err(format!(
+        "the kubelet would not start again: it has protectKernelDefaults, and {name} has changed; \
+         run `sysctl {name}={wanted}` on the node"
+    ))
 }
 
 fn check_unit(unit: &Unit, kubelet: &Process) -> Result<(), String> {
@@ -60,8 +84,24 @@ fn check_unit(unit: &Unit, kubelet: &Process) -> Result<(), String> {
         "so a restart may change its environment".to_owned()
     };
 
-    if let Some(source) = unit.sources.iter().find(|source| is_new(source)) {
+    // A new mode, or a package's own file put back, shows only in the inode's time.
+    let is_rewritten = |it: &Entry| {
+        it.metadata.is_file() && it.metadata.modified().is_ok_and(|time| time > kubelet.loaded)
+    };
+    let matters = |it: &&Entry| is_new(it) && (next != running || is_rewritten(it));
+    if let Some(source) = unit.sources.iter().find(matters) {
         return Err(changed(&source.name, &effect));
+    }
+    // A folder of drop-ins that is gone leaves no newer file behind.
+    let next_flags = next.iter().collect::<CommandLine>();
+    let is_lost =
+        |flag: &&str| kubelet.flags.value(flag).is_some() && next_flags.value(flag).is_none();
+    if let Some(flag) = ["config", "kubeconfig"].into_iter().find(is_lost).filter(|_| is_comparable)
+    {
+        return Err(format!(
+            "the kubelet's unit no longer gives it --{flag}; put its drop-in back, as by \
+             installing kubeadm's package again"
+        ));
     }
     let mut new_files = unit.environment_files.iter().filter(|file| is_new(&file.entry));
     let suspect = new_files.clone().find(|file| {

@@ -37,7 +37,7 @@ fn enable_takes_the_steps_that_the_cluster_still_needs() {
             |it| {
                 it.node("w1").serving = Serving::Bootstrap;
                 it.node("w2").serving = Serving::OwnFile("/a.crt".into());
-                it.node("w3").node.is_windows = true;
+                (it.node("w3").node.is_windows, it.node("w3").serving) = (true, Serving::Bootstrap);
                 it.node("w4").serving = Serving::Unknown;
             },
             "install, w4, cp1, cp2, kubelet-config",
@@ -132,7 +132,7 @@ fn enable_goes_around_a_node_that_it_would_harm_and_stops_before_the_api_servers
         ("down", ALL, |it| it.node("w1").is_down = true, format!("{OTHERS} a node is down (w1)")),
         (
             "Windows",
-            ALL,
+            NODES,
             |it| it.node("w1").node.is_windows = true,
             format!("{OTHERS} an API server that verifies would lose the Windows node w1"),
         ),
@@ -270,6 +270,16 @@ fn disable_removes_only_what_enable_added() {
             "kubeadm-config, api cp2, stop: cp1: a copy".into(),
         ),
         (
+            "a control-plane node has lost its label",
+            ALL,
+            |_| {},
+            |it| {
+                (it.node("cp1").node.is_control_plane, it.node("cp1").api_server) = (false, None);
+                it.view.unvouched.insert("cp1".into());
+            },
+            "kubeadm-config, api cp2, stop: `enable` has switched an API server on cp1".into(),
+        ),
+        (
             "a worker is down",
             ALL,
             |_| {},
@@ -291,7 +301,7 @@ fn disable_removes_only_what_enable_added() {
             ALL,
             |_| {},
             |it| it.set_api_server("cp2", None, false),
-            format!("{}, remove", EDITS.replace("api cp1, api cp2", "await cp2, api cp1")),
+            format!("{}, forget, remove", EDITS.replace("api cp1, api cp2", "await cp2, api cp1")),
         ),
         (
             "kubeadm-config has the flag from somebody else",

@@ -77,12 +77,17 @@ const CHANGED_SETTINGS: &[Case] = &[
 const OVERRIDES: &[Case] = &[
     ("a drop-in", |it, _| start_with_drop_in(it, "serverTLSBootstrap: false"), "the drop-in /etc/kubelet.d/10-a.conf sets"),
     ("a drop-in that unsets it", |it, _| start_with_drop_in(it, "serverTLSBootstrap:"), "10-a.conf sets"),
-    ("a later drop-in agrees", |it, _| {
+    ("one that agrees, and was never loaded", |it, _| start_with_drop_in(it, "serverTLSBootstrap: true"), "never loaded"),
+    ("a later drop-in agrees", |it, change| {
+        running(change).as_mut().unwrap()["serverTLSBootstrap"] = json!(true);
         it.write("/etc/kubelet.d/9-b.conf", &format!("{HEAD}serverTLSBootstrap: true"));
         start_with_drop_in(it, "serverTLSBootstrap: false");
     }, POSSIBLE),
     ("a flag", |it, _| it.start_kubelet("--rotate_server_certificates=false"), "flag --rotate-server-certificates sets"),
-    ("a bare flag agrees", |it, _| it.start_kubelet("--rotate-server-certificates -v 2"), POSSIBLE),
+    ("a bare flag agrees", |it, change| {
+        running(change).as_mut().unwrap()["serverTLSBootstrap"] = json!(true);
+        it.start_kubelet("--rotate-server-certificates -v 2");
+    }, POSSIBLE),
     ("its gate", |it, _| it.start_kubelet("--feature-gates=A=true,RotateKubeletServerCertificate=false"), "remove that gate"),
     ("its own certificate", |it, _| it.start_kubelet("--tls-cert-file /a.crt"), "OwnCertificate /a.crt"),
     ("its own, in a drop-in", |it, _| start_with_drop_in(it, "tlsCertFile: /a.crt"), "OwnCertificate /a.crt"),
@@ -97,6 +102,16 @@ const SURROUNDINGS: &[Case] = &[
     ("a neighbour of that file", |it, _| it.write("/etc/default/ssh", ""), POSSIBLE),
     ("the environment", |it, _| it.append(FLAGS_FILE, "HTTPS_PROXY=a"), "may change its environment"),
     ("the unit", |it, _| it.append(UNIT, "ExecStartPre=/bin/false"), "10-kubeadm.conf has changed"),
+    ("the unit's mode", |it, _| fs::set_permissions(it.path(UNIT), fs::Permissions::from_mode(0o600)).unwrap(), POSSIBLE),
+    ("the unit's drop-ins are gone", |it, _| {
+        it.write("/usr/lib/systemd/system/kubelet.service", "ExecStart=/usr/bin/kubelet");
+        it.start_kubelet("");
+        fs::remove_dir_all(it.path(UNIT).parent().unwrap()).unwrap();
+    }, "no longer gives it --config"),
+    ("a protected kernel setting", |it, _| {
+        it.set_proc("sys/kernel/panic", "0\n");
+        it.start_kubelet("--protect-kernel-defaults");
+    }, "sysctl kernel.panic=10"),
     ("the program", |it, _| it.write("/usr/bin/kubelet", "newer"), "another version"),
     ("swap", |it, _| it.append("/proc/swaps", "/a file 1 0 -2\n"), "swapoff"),
     ("swap that is allowed", |it, _| {
