@@ -139,7 +139,7 @@ fn an_obstacle_that_an_inspection_finds_is_named_before_any_edit() {
                 Reply::Works
             }
         });
-        let stop = format!("{node}: a stray file; fix that");
+        let stop = format!("error: {node}: a stray file");
         assert_eq!(run.ends(1, &[&stop]).changes(), expected, "{name}");
     }
 }
