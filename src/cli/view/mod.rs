@@ -37,7 +37,7 @@ pub(crate) use node::NotReady;
 pub(crate) use node::{CONTROL_PLANE_LABEL, Node, Taint};
 pub(crate) use node_object::{NodeObject, SERVING_CONDITION, Taints, first_addresses};
 pub(crate) use own_pod::{OwnPod, Progress};
-pub(crate) use pod::ControlPlanePod;
+pub(crate) use pod::{ControlPlanePod, SEEN_RUNNING};
 pub(crate) use quantity::Quantity;
 pub(crate) use relayed::{RelayFailure, Relayed, is_from_kubelet};
 pub(crate) use request::{NewestRequest, RequestState};

@@ -4,7 +4,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::command_line::CommandLine;
+use crate::cli::edit::CA_FLAG;
 use crate::cli::flags::host_and_port;
+
+/// On a mirror pod, it says that an agent has seen the server work with this CA file, or with none.
+/// After an outage of the API, a kubelet can take over a minute to report that itself.
+pub(crate) const SEEN_RUNNING: &str = "kubelet-certs/seen-running";
 
 /// An API server's or a controller manager's pod.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -29,10 +34,12 @@ impl From<PodObject> for ControlPlanePod {
         };
         let is_named = spec.containers.iter().any(is_component);
         let containers = spec.containers.iter().filter(|it| !is_named || is_component(it));
-        let Annotations { kubeadm_endpoint, mirror } = metadata.annotations;
+        let Annotations { kubeadm_endpoint, mirror, seen_running } = metadata.annotations;
+        let flags = CommandLine::of_container(containers.flat_map(Container::arguments));
+        let is_seen = seen_running.as_deref() == Some(flags.value(CA_FLAG).unwrap_or_default());
         Self {
             name: metadata.name,
-            flags: CommandLine::of_container(containers.flat_map(Container::arguments)),
+            flags,
             node: spec.node_name,
             endpoint: kubeadm_endpoint.and_then(|it| host_and_port(&it).ok()),
             is_static: mirror.is_some(),
@@ -40,7 +47,7 @@ impl From<PodObject> for ControlPlanePod {
                 .conditions
                 .iter()
                 .any(|it| it.r#type == "Ready" && it.status == "True"),
-            is_pending: status.phase == "Pending",
+            is_pending: status.phase == "Pending" && !is_seen,
         }
     }
 }
@@ -93,6 +100,8 @@ struct Annotations {
     kubeadm_endpoint: Option<String>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
+    #[serde(rename = "kubelet-certs/seen-running")]
+    seen_running: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

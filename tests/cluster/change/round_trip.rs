@@ -128,3 +128,29 @@ fn more_batches_make_no_more_lists_of_the_nodes() {
     });
     assert!(lists[0] > 0 && lists[0] == lists[1], "{lists:?}");
 }
+
+#[test]
+fn a_mirror_pod_that_stays_pending_holds_up_neither_the_run_nor_check() {
+    let cluster = Cluster::new(1);
+    let run = cluster.run_with(ENABLE, |visit| {
+        if visit.work != Work::ApiServer(true) {
+            return Reply::Works;
+        }
+        cluster.static_pod("cp", "kube-apiserver", &[CA_FLAG]);
+        let pending = json!({"status": {"phase": "Pending", "conditions": []}});
+        cluster.must(
+            "PATCH",
+            "/api/v1/namespaces/kube-system/pods/kube-apiserver-cp/status",
+            &pending,
+        );
+        Reply::Says(json!({"changed": {"previous": [null]}}).to_string())
+    });
+    run.ends(0, &["Is verification on? yes"]);
+    assert_enabled(&cluster);
+
+    // The mark speaks for one CA file, and for no other.
+    cluster.kubectl(
+        "-n kube-system annotate --overwrite pod kube-apiserver-cp kubelet-certs/seen-running=",
+    );
+    cluster.run("check --via-apiserver").ends(0, &["is not running yet"]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 use super::journal::Journal;
 use super::step::Manifest;
 use crate::Error;
-use crate::cli::client::{CONFIG_MAPS, Client};
+use crate::cli::client::{CONFIG_MAPS, Client, PODS};
+use crate::cli::edit::CA_FLAG;
 use crate::cli::survey::read_template;
 use crate::cli::task::Component;
-use crate::cli::view::Template;
+use crate::cli::view::{ApiServer, SEEN_RUNNING, Template};
+use crate::cluster::ApiError;
 
 /// The name of the journal, of the lock, and of the pods' ServiceAccount.
 pub(super) const OWN_NAME: &str = "kubelet-certs-rollout";
@@ -106,6 +108,22 @@ pub(super) async fn remove(client: &Client, manifests: &[Manifest]) -> Result<()
         }
     }
     Ok(())
+}
+
+/// Puts [`SEEN_RUNNING`] on the server's mirror pod.
+pub(super) async fn mark_as_running(client: &Client, server: &ApiServer) -> Result<(), Error> {
+    let file = server.flags.value(CA_FLAG).unwrap_or_default();
+    let metadata = ObjectMeta {
+        name: Some(server.name.clone()),
+        annotations: Some([(SEEN_RUNNING.to_owned(), file.to_owned())].into()),
+        ..ObjectMeta::default()
+    };
+    let (path, pod) = (format!("{PODS}/{}", server.name), Pod { metadata, ..Pod::default() });
+    match client.apply(&path, "kubelet-certs", &pod).await {
+        // Without the mark, the plan waits for the kubelet.
+        Ok(()) | Err(ApiError::Refused { .. }) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 pub(super) fn is_installed_by_us(object: &Value) -> bool {

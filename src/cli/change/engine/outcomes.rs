@@ -5,9 +5,9 @@ use std::path::{Component as PathPart, PathBuf};
 use super::console::Event;
 use super::forecast::learn;
 use super::journal::Journal;
-use super::objects::update_journal;
-use super::pod::{self, change_of};
-use super::session::{Session, failure};
+use super::objects::{mark_as_running, update_journal};
+use super::pod::change_of;
+use super::session::Session;
 use crate::cli::task::{Access, Assignment, Change, Component, Inspection, Outcome, Work};
 use crate::cli::view::{ApiServer, Serving};
 use crate::{Error, text};
@@ -47,7 +47,9 @@ impl Session<'_> {
                 (Work::Make(change), _) => {
                     failures.extend(outcome.failure().map(|words| format!("{node}: {words}")));
                     learn(&mut self.view, node, change, outcome);
-                    self.follow_api_server(node, change, outcome).await?;
+                    // The pod is removed all the same, or it would fail every later run too.
+                    let followed = self.follow_api_server(node, change, outcome).await;
+                    failures.extend(followed.err().map(|error| error.to_string()));
                 }
             }
         }
@@ -100,9 +102,7 @@ impl Session<'_> {
         outcome: &Outcome,
     ) -> Result<(), Error> {
         let is_believed = self.view.node(node).is_some_and(|it| it.node.is_control_plane);
-        let shows = |verifies| {
-            move |server: &ApiServer| server.verifies() == verifies && !server.is_pending
-        };
+        let shows = |verifies| move |server: &ApiServer| server.verifies() == verifies;
         match outcome {
             _ if change.component() != Component::ApiServer || !is_believed => Ok(()),
             Outcome::Changed { .. } | Outcome::Unchanged => {
@@ -111,13 +111,12 @@ impl Session<'_> {
                     let unasked = self.view.nodes.iter_mut().filter(|it| !it.serving.is_known());
                     unasked.for_each(|it| it.obstacles.retain(|(of, _)| *of != Component::Kubelet));
                 }
-                self.await_mirror_pod(node, shows(change.turns_on())).await.map_err(|error| {
-                    failure(format!(
-                        "{error}. If its manifest has been written anew since the edit, first \
-                         delete the pod kube-system/{}",
-                        pod::name(node)
-                    ))
-                })
+                self.await_mirror_pod(node, shows(change.turns_on())).await?;
+                let server = self.view.node(node).and_then(|it| it.api_server.as_deref());
+                match server.filter(|server| server.is_pending) {
+                    Some(server) => mark_as_running(&self.client, server).await,
+                    None => Ok(()),
+                }
             }
             // What has to be reported is the failure, even if the pod never catches up.
             Outcome::Undone { .. } => {
