@@ -14,7 +14,7 @@ pub(super) const CERT_DIR: &str = "/var/lib/kubelet/pki";
 pub(super) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 
 #[derive(Args)]
-pub(super) struct ClusterFlags {
+pub(crate) struct ClusterFlags {
     /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     pub(super) kubeconfig: Option<PathBuf>,

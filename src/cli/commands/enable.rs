@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::plan::{PlanFlags, Terminal, Wording};
+use super::target::Target;
 use crate::Error;
 use crate::cli::change::engine::Engine;
 use crate::cli::change::plans::{self, ApproverSettings};
@@ -57,6 +58,7 @@ impl Enable {
             ));
         }
         let approver = ApproverSettings::new(policy)?;
+        let target = Target::of(&self.plan.cluster);
         let (api, options, scope) = self.plan.into_parts();
         let terminal = Terminal::new(Wording { left_alone, kubelet_cost: None });
         let run = async {
@@ -64,7 +66,7 @@ impl Enable {
             let engine = interruption.unless(Engine::open(&api, &options, &terminal)).await?;
             let plan = plans::enable(scope, approver, engine.image().clone());
             match engine.run(&plan, &interruption).await? {
-                Some((view, _)) => interruption.unless(conclude(&api, view)).await,
+                Some((view, _)) => interruption.unless(conclude(&api, view, &target)).await,
                 None => Ok(ExitCode::SUCCESS),
             }
         };
@@ -95,7 +97,7 @@ fn left_alone(node: &NodeView) -> Option<&'static str> {
 }
 
 /// Prints what `check` finds. It is a failure if the API servers verify and a node does not.
-async fn conclude(api: &Api, view: View) -> Result<ExitCode, Error> {
+async fn conclude(api: &Api, view: View, target: &Target) -> Result<ExitCode, Error> {
     // Until an API server verifies, its dial says nothing about a certificate.
     let is_judged = view.control_plane().all(NodeView::has_verifying_api_server);
     let ending = if view.is_partial() {
@@ -120,9 +122,10 @@ async fn conclude(api: &Api, view: View) -> Result<ExitCode, Error> {
         policy: Policy::default(),
     };
     let report = survey.run(|_, _| {}).await?;
+    let print = |text: String| output::print(&target.aim(&text));
     if is_judged {
-        output::print(&format!("\n{}.\n{}", report.can_verify().1, report.cures_text()))?;
+        print(format!("\n{}.\n{}", report.can_verify().1, report.cures_text()))?;
     }
-    output::print(&format!("\n{}\n{ending}\n", report.verification().to_text()))?;
+    print(format!("\n{}\n{ending}\n", report.verification().to_text()))?;
     Ok(if !is_judged || report.all_ready() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

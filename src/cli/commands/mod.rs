@@ -9,6 +9,7 @@ mod monitor;
 mod plan;
 mod run;
 mod status;
+mod target;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -154,3 +154,11 @@ fn a_mirror_pod_that_stays_pending_holds_up_neither_the_run_nor_check() {
     );
     cluster.run("check --via-apiserver").ends(0, &["is not running yet"]);
 }
+
+#[test]
+fn a_command_that_enable_suggests_reaches_the_cluster_that_it_has_changed() {
+    let cluster = Cluster::new(0);
+    cluster.kubectl("create deployment scraper --image none -- scrape --kubelet-insecure-tls");
+    let run = cluster.run(&format!("{ENABLE} --context test"));
+    run.ends(0, &["patch deployment scraper", "' --kubeconfig operator.conf --context test`"]);
+}

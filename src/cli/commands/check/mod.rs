@@ -11,6 +11,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use tokio::time::{Instant, sleep_until};
 
+use super::target::Target;
 use crate::certificate::Trust;
 use crate::cli::diagnosis::Report;
 use crate::cli::flags::ClusterFlags;
@@ -87,13 +88,7 @@ Examples:
 
 impl Check {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
-        let kubeconfig =
-            self.cluster.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
-        let target = [("--kubeconfig", kubeconfig), ("--context", self.cluster.context.clone())];
-        let target = target.iter().filter_map(|(flag, value)| {
-            Some(format!(" {flag} {}", shlex::try_quote(value.as_deref()?).ok()?))
-        });
-        let target = crate::text::printable(&target.collect::<String>());
+        let target = Target::of(&self.cluster);
         let survey = Survey {
             api: Api::with_retries(self.cluster.source(), crypto::provider()),
             nodes: self.nodes,
@@ -113,7 +108,7 @@ impl Check {
             Some(Format::Json) => output::print_json(&json::report(&report))?,
             format => {
                 let full = text::full(&report, format == Some(Format::Wide));
-                output::print(&text::aim_commands(&full, &target))?;
+                output::print(&target.aim(&full))?;
             }
         }
         if let Some(path) = self.summary_file {

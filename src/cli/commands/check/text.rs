@@ -23,26 +23,6 @@ pub(super) fn full(report: &Report, is_wide: bool) -> String {
     sections.join("\n")
 }
 
-/// Adds `flags` to each command in `report`, so that pasting it reaches the cluster that was checked.
-/// A command is on a line of its own, or in backticks.
-pub(super) fn aim_commands(report: &str, flags: &str) -> String {
-    let aim = |part: &str| {
-        let starts = [
-            "kubectl ",
-            "kubelet-certs check ",
-            "kubelet-certs approve --once",
-            "kubelet-certs enable",
-        ];
-        if !starts.iter().any(|start| part.trim_start().starts_with(start)) {
-            return part.to_owned();
-        }
-        let (command, comment) = part.split_at(part.find("   #").unwrap_or(part.len()));
-        format!("{command}{flags}{comment}")
-    };
-    let aim_line = |line: &str| line.split('`').map(aim).collect::<Vec<_>>().join("`") + "\n";
-    report.lines().map(aim_line).collect()
-}
-
 /// The answers and the failing nodes, without colour, as a container's termination message.
 pub(super) fn summary(report: &Report) -> String {
     let mut summary = report.answer_text() + &report.assumptions_text();

@@ -46,7 +46,7 @@ pub(crate) struct PlanFlags {
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = timeout)]
     timeout: Duration,
     #[command(flatten)]
-    cluster: ClusterFlags,
+    pub(crate) cluster: ClusterFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
