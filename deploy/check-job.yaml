@@ -65,6 +65,8 @@ rules:
   # These show an approver, and who passes --kubelet-insecure-tls. They also show every value that
   # is written into a pod template. Without this rule, those two findings are "unknown".
   - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [list]}
+  # This asks whether an approver outside kube-system may approve. It stores nothing.
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

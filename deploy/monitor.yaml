@@ -31,6 +31,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [list]
+  # This asks whether an approver outside kube-system may approve. It stores nothing.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

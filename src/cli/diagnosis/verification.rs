@@ -228,9 +228,13 @@ impl Review<'_> {
         if is_running || needs_none {
             return None;
         }
-        Some(match approvers {
+        Some(match self.facts.workloads.as_ref().map(|it| &it.unreviewed_approver) {
             Err(unread) => Gap::unread(ID, "the workloads, which may hold an approver,", unread),
-            Ok(_) => {
+            Ok(Some((workload, unread))) => {
+                let what = format!("the rights of {workload}, which looks like an approver,");
+                Gap::unread(ID, &what, unread)
+            }
+            Ok(None) => {
                 let message = "no approver that check knows runs in the cluster";
                 Gap::unknown(ID, message.to_owned(), install())
             }

@@ -1,6 +1,7 @@
-//! Finds our approver, whoever installed it.
+//! Finds our approver, whoever installed it, and decides which approvers are believed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::{
@@ -10,12 +11,14 @@ use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
 use serde::de::IgnoredAny;
 
 use crate::cli::client::{Client, NAMESPACE, own_selector};
-use crate::cli::view::{Approver, OwnPod, Progress};
-use crate::cluster::Selection;
+use crate::cli::view::{Approver, OwnPod, Progress, Unread, Workloads};
+use crate::cluster::{Api, ApiError, Selection};
 use crate::{Error, SigningRequest};
 
 /// The ConfigMap that holds `--inventory`, and its key, as the chart names them.
 pub(crate) const INVENTORY: (&str, &str) = ("kubelet-certs-inventory", "inventory.yaml");
+/// Each costs a call, and a tenant can make any number.
+const MOST_REVIEWED: usize = 50;
 
 /// The approver, and the text of its inventory or of the one that an earlier approver has left.
 pub(super) async fn read_approver(
@@ -25,7 +28,7 @@ pub(super) async fn read_approver(
     let labelled = labelled.labels(Some(&own_selector("approver")));
     let mut believed = Vec::new();
     for candidate in client.list(&labelled, Candidate::of).await? {
-        if is_believed(client, &candidate).await? {
+        if is_believed(client, &candidate.approver.namespace, &candidate.service_account).await? {
             believed.push(candidate);
         }
     }
@@ -84,9 +87,30 @@ impl Candidate {
     }
 }
 
-/// Any tenant can put our labels on a Deployment, but cannot give it the right to approve.
-async fn is_believed(client: &Client, candidate: &Candidate) -> Result<bool, Error> {
-    let Candidate { approver: Approver { namespace, .. }, service_account, .. } = candidate;
+/// Takes out the workloads that only look like approvers.
+pub(super) async fn keep_believed_approvers(api: &Api, workloads: &mut Workloads) {
+    let client = Client { api: api.clone(), patience: Duration::ZERO };
+    let mut candidates = std::mem::take(&mut workloads.approvers);
+    candidates.sort_by_key(|it| (it.workload.namespace != NAMESPACE, !it.is_ready));
+    for candidate in candidates.into_iter().take(MOST_REVIEWED) {
+        match is_believed(&client, &candidate.workload.namespace, &candidate.service_account).await
+        {
+            Ok(true) => workloads.approvers.push(candidate),
+            Ok(false) => {}
+            Err(error) => {
+                workloads.unreviewed_approver = Some((candidate.workload, Unread::from(error)));
+                return;
+            }
+        }
+    }
+}
+
+/// Any tenant can make a workload look like an approver, but cannot give it the right to approve.
+async fn is_believed(
+    client: &Client,
+    namespace: &str,
+    service_account: &str,
+) -> Result<bool, ApiError> {
     if namespace == NAMESPACE {
         return Ok(true);
     }

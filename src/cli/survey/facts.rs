@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use kube::api::{GetParams, ListParams};
 use serde::Deserialize;
 
+use super::approver::keep_believed_approvers;
 use super::config_map::{config_map, read_yaml};
 use super::control_plane::{Component, read_component_pods};
 use crate::cli::view::{
@@ -89,6 +90,7 @@ async fn read_workloads(api: &Api) -> Result<Workloads, Unread> {
         let all = Selection::new(&format!("/apis/apps/v1/{kind}s"));
         all.list(api, |object| found.add(kind, object)).await?;
     }
+    keep_believed_approvers(api, &mut found).await;
     Ok(found)
 }
 

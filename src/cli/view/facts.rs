@@ -1,13 +1,11 @@
 //! What a cluster shows of its own settings, and what of them could not be read.
 
-use std::fmt;
-
 use super::api_server::ApiServer;
 use super::distribution::Distribution;
 use super::kubeadm::ClusterConfiguration;
 use super::kubelet::KubeletSettings;
+use super::unread::Unread;
 use super::workloads::Workloads;
-use crate::cluster::ApiError;
 
 /// The settings that decide whether kubelets are verified.
 #[derive(Clone, Debug)]
@@ -26,13 +24,6 @@ pub(crate) struct Facts {
     /// kubeadm's `kubeadm-config` ConfigMap.
     pub(crate) kubeadm_config: Result<Option<ClusterConfiguration>, Unread>,
     pub(crate) workloads: Result<Workloads, Unread>,
-}
-
-/// Why something could not be read.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Unread {
-    pub(crate) is_forbidden: bool,
-    pub(crate) message: String,
 }
 
 impl Facts {
@@ -54,31 +45,5 @@ impl Facts {
     pub(crate) fn api_servers_verify(&self) -> bool {
         let servers = self.visible_api_servers();
         !servers.is_empty() && servers.iter().all(ApiServer::verifies)
-    }
-}
-
-impl Unread {
-    /// The same, with a message that says what was being read.
-    pub(crate) fn about(&self, what: &str) -> Self {
-        Self {
-            is_forbidden: self.is_forbidden,
-            message: format!("{what} could not be read: {self}"),
-        }
-    }
-
-    pub(crate) fn malformed(what: &str) -> Self {
-        Self { is_forbidden: false, message: format!("{what} is malformed") }
-    }
-}
-
-impl From<ApiError> for Unread {
-    fn from(error: ApiError) -> Self {
-        Self { is_forbidden: error.code() == Some(403), message: error.to_string() }
-    }
-}
-
-impl fmt::Display for Unread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
     }
 }

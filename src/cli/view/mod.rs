@@ -23,13 +23,14 @@ mod template;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod workloads;
 
 pub(crate) use api_server::ApiServer;
 pub(crate) use cluster::{Approver, Exposure, NodeView, View};
 pub(crate) use command_line::CommandLine;
 pub(crate) use distribution::Distribution;
-pub(crate) use facts::{Facts, Unread};
+pub(crate) use facts::Facts;
 pub(crate) use handshake::{Handshake, Probed};
 pub(crate) use kubelet::{KubeletSettings, Serving};
 #[cfg(test)]
@@ -44,4 +45,5 @@ pub(crate) use request::{NewestRequest, RequestState};
 pub(crate) use request_object::{RequestId, RequestObject};
 pub(crate) use template::Template;
 pub(crate) use tenants::{BoundPod, Budget, Offer, Resources};
+pub(crate) use unread::Unread;
 pub(crate) use workloads::Workloads;

@@ -56,6 +56,7 @@ impl From<PodObject> for ControlPlanePod {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodSpec {
     pub(super) node_name: Option<String>,
+    pub(super) service_account_name: Option<String>,
     pub(super) containers: Vec<Container>,
 }
 

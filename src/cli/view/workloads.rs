@@ -4,12 +4,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::pod::{Container, PodSpec};
+use super::unread::Unread;
 
 /// The Deployments, DaemonSets and StatefulSets that bear on verification.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Workloads {
     pub(crate) insecure: Vec<InsecureWorkload>,
     pub(crate) approvers: Vec<ApproverWorkload>,
+    /// One that looks like an approver, and why it is not known whether it may approve.
+    pub(crate) unreviewed_approver: Option<(Workload, Unread)>,
 }
 
 /// One workload. The API server allows only names that are safe in a shell.
@@ -33,6 +36,7 @@ pub(crate) struct InsecureWorkload {
 #[derive(Clone, Debug)]
 pub(crate) struct ApproverWorkload {
     pub(crate) workload: Workload,
+    pub(crate) service_account: String,
     pub(crate) is_ready: bool,
 }
 
@@ -42,11 +46,14 @@ impl Workloads {
         kind: &'static str,
         WorkloadObject { metadata, spec, status }: WorkloadObject,
     ) {
-        let containers = spec.template.spec.containers;
+        let PodSpec { containers, service_account_name, .. } = spec.template.spec;
         let workload = Workload { kind, namespace: metadata.namespace, name: metadata.name };
         if containers.iter().any(is_approver) {
-            let is_ready = status.ready_replicas > 0;
-            self.approvers.push(ApproverWorkload { workload: workload.clone(), is_ready });
+            self.approvers.push(ApproverWorkload {
+                workload: workload.clone(),
+                service_account: service_account_name.unwrap_or_else(|| "default".to_owned()),
+                is_ready: status.ready_replicas > 0,
+            });
         }
         if containers.iter().flat_map(Container::words).any(is_insecure) {
             self.insecure.push(InsecureWorkload { workload, patch: removal(&containers) });

@@ -105,6 +105,38 @@ fn each_gap_is_found_and_its_cure_closes_it() {
 }
 
 #[test]
+fn a_workload_outside_kube_system_is_an_approver_only_if_it_may_approve() {
+    let plane = Plane::start();
+    grant_the_jobs_rights(&plane);
+    show_api_server(&plane, "api", &format!("{BY_IP} {VERIFYING}"));
+    serve(&plane.node("a", &["192.0.2.23"]), plane.ca.issue(serving("a", &["192.0.2.23"])).pem());
+    plane.kubectl("create namespace tenant");
+    plane.kubectl("-n tenant create deployment a --image tenant.example/csr-approver");
+    let ready = json!({ "status": { "replicas": 1, "readyReplicas": 1 } });
+    plane.must("PATCH", "/apis/apps/v1/namespaces/tenant/deployments/a/status", &ready);
+
+    let grant = "create clusterrolebinding a --clusterrole cluster-admin --serviceaccount tenant:a";
+    let take_the_review_away = r#"patch clusterrole kubelet-certs-check --type json -p '[{"op": "replace", "path": "/rules", "value": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]}]'"#;
+    for (name, change, doubt) in [
+        ("another account may approve", grant, Some("no approver that check knows")),
+        ("its own account may", "-n tenant set serviceaccount deployment a a", None),
+        ("check may not ask", take_the_review_away, Some("the rights of deployment tenant/a")),
+    ] {
+        plane.kubectl(change);
+        // The API server learns of a change of rights a moment later.
+        eventually(name, || {
+            let report = report(&plane, AS_JOB);
+            let is_doubted = gaps(&report).contains(&"Approver=unknown".to_owned());
+            let is_expected = match doubt {
+                Some(words) => is_doubted && report["verification"].to_string().contains(words),
+                None => gaps(&report).is_empty(),
+            };
+            is_expected.then_some(())
+        });
+    }
+}
+
+#[test]
 fn a_worker_cannot_pose_as_an_api_server_or_as_another_distribution() {
     let plane = Plane::start();
     show_api_server(&plane, "api", &format!("{BY_IP} {VERIFYING}"));

@@ -28,6 +28,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [list]
+  # This asks whether an approver outside kube-system may approve. It stores nothing.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   {{- end }}
   {{- if $monitor.nodeCondition }}
   - apiGroups: [""]
