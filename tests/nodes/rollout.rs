@@ -54,7 +54,8 @@ pub fn fails(words: &str, complaint: &str) -> String {
 
 impl Running {
     pub fn start(words: &str) -> Self {
-        let mut command = outside(&format!("{} {words}", binary()));
+        // Tests that are started in the background have SIGINT ignored.
+        let mut command = outside(&format!("env --default-signal=INT {} {words}", binary()));
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self { child, lines }

@@ -65,7 +65,9 @@ impl Cluster {
     pub fn start(&self, words: &str, answers: &str) -> Process {
         let script =
             format!("exec \"$0\" {words} --kubeconfig operator.conf <<END\n{answers}\nEND");
-        Process::spawn(command("sh", self.dir()).args(["-c", &script, BINARY]))
+        // Tests that are started in the background have SIGINT ignored.
+        let words = ["--default-signal=INT", "sh", "-c", &script, BINARY];
+        Process::spawn(command("env", self.dir()).args(words))
     }
 
     /// Plays the nodes until the command ends. `pods` decides what each pod does.
