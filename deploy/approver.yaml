@@ -198,7 +198,7 @@ spec:
               app.kubernetes.io/component: approver
       containers:
         - name: approver
-          image: registry.example/kubelet-certs:0.1.3
+          image: registry.example/kubelet-certs:0.2.0
           args:
             - approve
             - --metrics-addr=:9811

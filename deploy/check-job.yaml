@@ -33,7 +33,7 @@ spec:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       containers:
         - name: check
-          image: registry.example/kubelet-certs:0.1.3
+          image: registry.example/kubelet-certs:0.2.0
           args: [check, --summary-file=/dev/termination-log]
           terminationMessagePolicy: FallbackToLogsOnError
           resources:

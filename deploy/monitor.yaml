@@ -232,7 +232,7 @@ spec:
               app.kubernetes.io/component: monitor
       containers:
         - name: monitor
-          image: registry.example/kubelet-certs:0.1.3
+          image: registry.example/kubelet-certs:0.2.0
           args:
             - monitor
             - --metrics-addr=:9812

@@ -33,7 +33,7 @@ spec:
         - operator: Exists
       containers:
         - name: sidecar
-          image: registry.example/kubelet-certs:0.1.3
+          image: registry.example/kubelet-certs:0.2.0
           args:
             - run
             - --node-name=$(NODE_NAME)

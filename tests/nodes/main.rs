@@ -20,3 +20,4 @@ mod rollout;
 mod scrapers;
 mod sidecar;
 mod traffic;
+mod upgrade;
