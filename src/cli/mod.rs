@@ -83,7 +83,7 @@ fn parse() -> Result<Cli, ExitCode> {
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = program.to_string_lossy().ends_with("kubectl-kubelet_certs");
     let name = if is_plugin { "kubectl kubelet-certs" } else { "kubelet-certs" };
-    let matches = Cli::command().bin_name(name).try_get_matches();
+    let matches = Cli::described().bin_name(name).try_get_matches();
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches));
     let complaint = match cli {
         Ok(cli) => match cli.command.objection() {

@@ -8,6 +8,7 @@ mod disable;
 mod enable;
 mod list;
 mod monitor;
+mod places;
 mod plan;
 mod renew;
 mod report;
@@ -39,6 +40,13 @@ pub(super) struct Cli {
         display_order = 100
     )]
     pub(super) log_format: LogFormat,
+}
+
+impl Cli {
+    /// The flags, with the help as it is printed.
+    pub(super) fn described() -> clap::Command {
+        places::with_grouped_help(Self::command())
+    }
 }
 
 const EXAMPLES: &str = "\
@@ -91,7 +99,7 @@ pub(super) enum Command {
     /// Print the manual page, or that of one command
     Man {
         /// The command
-        #[arg(value_parser = ["run", "approve", "check", "list", "monitor", "enable", "disable", "renew", "status", "bootstrap", "restart-kubelet"])]
+        #[arg(value_parser = places::commands())]
         command: Option<String>,
     },
 }
@@ -139,6 +147,7 @@ impl Command {
     }
 
     pub(super) async fn run(self) -> Result<ExitCode, Error> {
+        self.check_system(std::env::consts::OS)?;
         let mut bytes = Vec::new();
         match self {
             Self::Run(run) => return Box::pin(run.run()).await,

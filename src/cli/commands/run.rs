@@ -65,7 +65,7 @@ pub(crate) struct Run {
 
     /// Use no cluster: a CA in the folder signs, and clients trust its ca.crt
     #[arg(long, help_heading = "With no cluster")]
-    standalone: bool,
+    pub(super) standalone: bool,
     /// The IP, or one of each family, for --standalone or --placeholder [default: detected]
     #[arg(
         long,

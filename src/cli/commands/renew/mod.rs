@@ -48,7 +48,7 @@ pub(crate) struct Renew {
     /// On a control-plane node, as root and with no API server: renew kubeadm's certificates, and
     /// the kubelet's too unless --control-plane is given
     #[arg(long, conflicts_with_all = NOT_LOCAL)]
-    local: bool,
+    pub(super) local: bool,
     #[command(flatten)]
     plan: PlanFlags,
 }

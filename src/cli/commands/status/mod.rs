@@ -65,6 +65,11 @@ Examples:
   kubelet-certs status --metrics-addr :9813";
 
 impl Show {
+    /// Whether it needs no kubelet to tell it what to read.
+    pub(super) fn names_its_files(&self) -> bool {
+        self.cert_dir.is_some() || self.cert_file.is_some()
+    }
+
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
         if let Some(address) = &self.metrics_addr {
             return self.export(address).await;
