@@ -252,6 +252,7 @@ impl Crate {
 
 impl File {
     fn parse(source: &str) -> Self {
+        let source = source.replace(r#"all(test, target_os = "linux")"#, "test");
         let tokens = tokenize(source.split("#[cfg(test)]\nmod tests {").next().unwrap());
         let mut file = Self { uses: Vec::new(), tokens: Vec::new() };
         for statement in tokens.split_inclusive(|token| token == ";") {

@@ -33,3 +33,20 @@ jobs:
           chown -R 0:0 . "$HOME"
           rustup component add clippy rustfmt
       - run: .ci/run
+
+  macos:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-15, macos-15-intel]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: cargo test --locked --no-fail-fast
+      - run: cargo run --locked -- run --standalone --once --cert-dir ./pki

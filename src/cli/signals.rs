@@ -1,5 +1,6 @@
 //! The signals that end a command, and the one that must not.
 
+use std::process::Command;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -112,7 +113,17 @@ async fn first_of(signals: &mut [(SignalKind, Signal)]) -> SignalKind {
 fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.or_else(|| ignored_by(&mut Command::new("/bin/sh"))).unwrap_or(0)
+}
+
+/// The same for SIGHUP, SIGINT and SIGQUIT where there is no `/proc`, as on macOS. `sigaction` would
+/// tell, but is unsafe. A shell inherits what we ignore, and may not trap that.
+fn ignored_by(shell: &mut Command) -> Option<u64> {
+    let script = r#"for n in 1 2 3; do trap "echo $n" $n; kill -$n $$; done"#;
+    let output = shell.env_clear().args(["-c", script]).output().ok()?;
+    let ignored = (0..3).filter(|bit| !output.stdout.contains(&(b'1' + bit)));
+    output.status.success().then(|| ignored.map(|bit| 1 << bit).sum())
 }
 
 fn cannot_listen(error: std::io::Error) -> Error {
@@ -120,3 +131,25 @@ fn cannot_listen(error: std::io::Error) -> Error {
 }
 
 const LONGEST_EXIT: Duration = Duration::from_secs(3);
+
+// It takes GNU's `env` to undo what the test itself has inherited.
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_tells_which_signals_are_ignored() {
+        for (name, words, expected) in [
+            ("none", "sh", Some(0)),
+            ("nohup", "--ignore-signal=HUP sh", Some(0b001)),
+            ("in the background", "--ignore-signal=INT,QUIT sh", Some(0b110)),
+            ("none, with bash", "bash --posix", Some(0)),
+            ("all, with bash", "--ignore-signal=HUP,INT,QUIT bash --posix", Some(0b111)),
+            ("a shell that fails", "false", None),
+        ] {
+            let mut shell = Command::new("env");
+            shell.arg("--default-signal").args(words.split(' '));
+            assert_eq!(ignored_by(&mut shell), expected, "{name}");
+        }
+    }
+}

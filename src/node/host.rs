@@ -46,6 +46,7 @@ impl InterfaceAddress {
 impl Host {
     /// Reads the host name, the interfaces and the routes, and looks up the node's name:
     /// `hostname_override`, else the host name. The look-up blocks, and its failure is no error.
+    /// Routes are read only on Linux.
     pub fn detect(hostname_override: Option<&str>) -> Result<Self, Error> {
         let mut host = Self::without_dns()?;
         let name = hostname_override.unwrap_or(&host.hostname).trim();

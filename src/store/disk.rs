@@ -113,8 +113,12 @@ impl Disk {
     /// Tries it on a file that has no name, and so leaves the folder as it was.
     pub(super) fn check_group(&self, group: u32) -> Result<(), Error> {
         use rustix::fs::{Mode, OFlags, open};
-        let trial =
-            open(&self.path, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+        #[cfg(target_os = "linux")]
+        let flags = OFlags::TMPFILE | OFlags::WRONLY;
+        // Other systems have no such file, so the open fails, and the first write is the trial.
+        #[cfg(not(target_os = "linux"))]
+        let flags = OFlags::WRONLY;
+        let trial = open(&self.path, flags | OFlags::CLOEXEC, Mode::empty());
         trial.map_or(Ok(()), |file| give_to_group(&file.into(), group))
     }
 

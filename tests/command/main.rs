@@ -1,11 +1,14 @@
 //! The command, as far as it goes with no cluster.
 
+#[cfg(target_os = "linux")]
 mod bootstrap;
 #[path = "../common/mod.rs"]
 mod common;
 mod documents;
+#[cfg(target_os = "linux")]
 mod endpoint;
 mod process;
+#[cfg(target_os = "linux")]
 mod sidecar;
 mod standalone;
 mod status;
@@ -19,6 +22,12 @@ use serde::Deserialize;
 /// A node that needs no look-up and no cluster, with its folder at `pki`.
 const STANDALONE: &str = "run --standalone --node-name node-a --node-ip 127.0.0.1 --cert-dir pki";
 const SERVING: &str = "--metrics-addr 127.0.0.1:0";
+
+/// Whether this `run` or `bootstrap` is a node's, on a system that no node has.
+fn is_refused_here(words: &str) -> bool {
+    let is_for_a_node = words.starts_with("run") || words.starts_with("bootstrap");
+    !cfg!(target_os = "linux") && is_for_a_node && !words.contains("--standalone")
+}
 
 #[test]
 fn a_wrong_call_gets_one_line_and_changes_nothing() {
@@ -43,6 +52,9 @@ fn a_wrong_call_gets_one_line_and_changes_nothing() {
         if case.args[0] == "run" && !case.args.contains(&"--cert-dir".to_owned()) {
             case.args.extend(["--cert-dir".to_owned(), "pki".to_owned()]);
         }
+        if case.code == 1 && is_refused_here(&case.args.join(" ")) {
+            case.says = "needs Linux".to_owned();
+        }
         let ended = Process::spawn(command(BINARY, dir.path()).args(&case.args)).finish();
         let is_clear = ended.stderr.lines().count() == 1 && ended.stderr.contains(&case.says);
         assert!(is_clear && !ended.stderr.contains("SECRET"), "{}: {ended:?}", case.name);
@@ -56,6 +68,9 @@ fn help_completions_and_the_manual_come_from_the_flags() {
     let dir = tempfile::tempdir().unwrap();
     for (words, expected) in [
         ("--help", "Examples:"),
+        ("--help", "From a laptop:\n  check "),
+        ("-h", "In the cluster:\n  approve "),
+        ("help", "On a node:\n  status "),
         ("run --help", "Examples:"),
         ("--version", env!("CARGO_PKG_VERSION")),
         ("completions bash", "--on-change-min-interval"),

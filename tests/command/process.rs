@@ -7,11 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, kill_process, test_kill_process};
 
 use crate::common::process::{BINARY, Process, Signal, command, get, kubelet_certs};
 use crate::common::{anonymous_kubeconfig, eventually, sample};
-use crate::{SERVING, STANDALONE};
+use crate::{SERVING, STANDALONE, is_refused_here};
 
 /// Writes its process id to the file `child`, and hangs.
 const HANGS: &str = r#"--on-change 'sh -c "echo $$ > child; exec sleep 600"'"#;
@@ -23,20 +23,22 @@ fn await_child(dir: &Path) -> u32 {
 fn await_end_of(child: u32) {
     eventually("the command to end", || {
         let stat = fs::read_to_string(format!("/proc/{child}/stat")).unwrap_or_default();
-        (stat.is_empty() || stat.contains(") Z ")).then_some(())
+        let is_gone = test_kill_process(Pid::from_raw(child as i32).unwrap()).is_err();
+        (is_gone || stat.contains(") Z ")).then_some(())
     });
 }
 
 #[test]
 fn sigterm_is_a_normal_end_only_for_a_command_that_has_no_other() {
-    for (words, code) in [
+    let cases = [
         ("run --cert-dir pki", 0),
         ("approve", 0),
         ("run --cert-dir pki --once", 143),
         ("approve --once", 143),
         ("check", 143),
         ("status --cert-dir .", 143),
-    ] {
+    ];
+    for (words, code) in cases.into_iter().filter(|(words, _)| !is_refused_here(words)) {
         let (dir, silent) =
             (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
         let config = anonymous_kubeconfig(silent.local_addr().unwrap());
@@ -56,9 +58,9 @@ fn a_command_that_hangs_ends_with_us() {
         [(Signal::TERM, 0), (Signal::INT, 130), (Signal::HUP, 129), (Signal::QUIT, 131)]
     {
         let dir = tempfile::tempdir().unwrap();
-        // Whatever started the tests may have had some of these ignored.
-        let words =
-            shlex::split(&format!("--default-signal {BINARY} {STANDALONE} {HANGS}")).unwrap();
+        // Whatever started the tests may have had some of these ignored. Only GNU's `env` undoes that.
+        let reset = if cfg!(target_os = "linux") { "--default-signal" } else { "" };
+        let words = shlex::split(&format!("{reset} {BINARY} {STANDALONE} {HANGS}")).unwrap();
         let run = Process::spawn(command("env", dir.path()).args(words));
         let child = await_child(dir.path());
         run.signal(signal);
@@ -71,7 +73,9 @@ fn a_command_that_hangs_ends_with_us() {
 fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
     let dir = tempfile::tempdir().unwrap();
     let words = shlex::split(&format!("{BINARY} {STANDALONE} {SERVING}")).unwrap();
-    let run = Process::spawn(command("nohup", dir.path()).args(words));
+    // As `nohup` does, which on macOS fails where there is no console.
+    let nohup = ["-c", r#"trap "" HUP; exec "$@""#, "sh"];
+    let run = Process::spawn(command("sh", dir.path()).args(nohup).args(words));
     run.reaches("Ready");
     run.signal(Signal::HUP);
     run.signal(Signal::USR1);

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::common::pki::Ca;
 use crate::common::process::{Signal, kubelet_certs};
-use crate::common::{CURRENT, eventually, file_names, stored, tls};
+use crate::common::{CURRENT, eventually, file_names, tls};
 use crate::{SERVING, STANDALONE};
 
 #[test]
@@ -91,6 +91,7 @@ fn somebody_elses_ca_file_is_left_alone() {
     );
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn with_no_kubeconfig_it_waits_and_never_falls_back_to_standalone() {
     let dir = tempfile::tempdir().unwrap();
@@ -102,5 +103,5 @@ fn with_no_kubeconfig_it_waits_and_never_falls_back_to_standalone() {
         ended.code == Some(1) && last.contains("ApiUnreachable") && last.contains("absent"),
         "{ended:?}"
     );
-    assert_eq!(stored(&dir.path().join("pki")), None);
+    assert_eq!(crate::common::stored(&dir.path().join("pki")), None);
 }

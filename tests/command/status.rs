@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::common::pki::{
     Ca, DAY, kubelet_default, node_subject, self_signed, serving, subject, valid,
 };
-use crate::common::process::{Signal, kubelet_certs};
+use crate::common::process::kubelet_certs;
 use crate::common::{CURRENT, file_names};
 
 #[test]
@@ -233,6 +233,7 @@ fn a_file_is_shown_as_what_it_is() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn with_a_metrics_address_it_keeps_exporting_the_folder() {
     let (dir, ca) = (tempfile::tempdir().unwrap(), Ca::new("CA"));
@@ -252,7 +253,7 @@ fn with_a_metrics_address_it_keeps_exporting_the_folder() {
         1.0,
     );
     assert_eq!(status.get("/readyz").0, 200);
-    status.signal(Signal::TERM);
+    status.signal(crate::common::process::Signal::TERM);
     status.succeed();
 }
 

@@ -7,7 +7,7 @@ mod kubeconfig;
 mod process;
 mod restart;
 mod root;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod samples;
 mod systemd;
 mod unit;

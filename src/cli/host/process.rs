@@ -171,7 +171,7 @@ fn uptime(folder: &Path) -> Duration {
     seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).unwrap_or_default()
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use crate::cli::host::samples::{KUBELET_PID, Machine};
 

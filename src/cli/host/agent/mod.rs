@@ -20,7 +20,7 @@ mod renewal;
 mod restarts;
 mod startup;
 mod termination_log;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod transaction;
 

@@ -5,7 +5,7 @@ mod client;
 mod control_plane;
 mod kubelet;
 mod serving;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 use std::path::Path;

@@ -12,7 +12,7 @@ mod local;
 mod replacement;
 mod requests;
 mod switch;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 use std::time::Duration;
