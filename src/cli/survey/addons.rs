@@ -19,6 +19,8 @@ use crate::{Error, SigningRequest};
 
 /// The ConfigMap that holds `--inventory`, and its key, as the chart names them.
 pub(crate) const INVENTORY: (&str, &str) = ("kubelet-certs-inventory", "inventory.yaml");
+/// The chart puts this on an approver that it has taken over from `enable`.
+const ADOPTED: &str = "kubelet-certs/adopted-by";
 /// Each costs a call, and a tenant can make any number.
 const MOST_REVIEWED: usize = 50;
 
@@ -97,6 +99,11 @@ impl Candidate {
         let inventory = volumes.into_iter().flatten().find(|volume| volume.name == "inventory");
         let secrets = image_pull_secrets.into_iter().flatten();
         let (namespace, name) = (metadata.namespace?, metadata.name?);
+        // A release may have only the monitor. Charts mark what they adopt since `enable` has marked
+        // its release, so an approver with the one mark and not the other is still ours.
+        let is_left_to_us = addon == Addon::Approver
+            && annotations.contains_key(INSTALLED_RELEASE)
+            && !annotations.contains_key(ADOPTED);
         Some(Self {
             installed: Installed {
                 is_foreign: namespace != NAMESPACE || name != format!("kubelet-certs-{addon}"),
@@ -111,7 +118,9 @@ impl Candidate {
                 ..Installed::default()
             },
             service_account: service_account_name.unwrap_or_else(|| "default".to_owned()),
-            helm_release: annotations.remove("meta.helm.sh/release-name"),
+            helm_release: annotations
+                .remove("meta.helm.sh/release-name")
+                .filter(|_| !is_left_to_us),
             inventory: inventory.and_then(|volume| Some(volume.config_map?.name)),
         })
     }

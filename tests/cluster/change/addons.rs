@@ -81,6 +81,7 @@ fn helm_takes_over_only_with_the_policy_or_when_told_to_drop_it() {
 
     let without = "kubelet-certs -n kube-system --set approver.enabled=false,monitor.enabled=false";
     assert_eq!(helm(without).code, Some(0));
+    cluster.run(&format!("{DISABLE} --dry-run")).ends(0, &["Remove the approver"]);
     let later = helm("kubelet-certs -n kube-system --set approver.enabled=true");
     assert!(later.stderr.contains(POLICY), "an upgrade adopts it too: {later:#?}");
 
