@@ -4,6 +4,7 @@ groups:
   - name: kubelet-certs
     rules:
       - alert: KubeletCertsRenewalOverdue
+        # Fires when: The certificate is still valid, but its renewal is late by more than 2 % of its lifetime.
         # By the time of the scrape, as the time of evaluation would count a scrape's age as delay.
         expr: |
           timestamp(kubelet_certs_next_renewal_timestamp_seconds) - kubelet_certs_next_renewal_timestamp_seconds
@@ -14,12 +15,14 @@ groups:
           summary: The serving certificate is still valid, and should have been renewed.
           runbook_url: docs/troubleshooting.md#expired
       - alert: KubeletCertsExpired
+        # Fires when: The certificate has expired.
         expr: kubelet_certificate_manager_server_ttl_seconds < 0
         labels: {severity: critical}
         annotations:
           summary: The serving certificate has expired.
           runbook_url: docs/troubleshooting.md#expired
       - alert: KubeletCertsWithheld
+        # Fires when: For 15 minutes, the Node has been missing, had no IP, or waited for the cloud provider.
         expr: kubelet_certs_state{reason=~"NodeNotFound|WaitingForIP|WaitingForCloudProvider"} > 0
         for: 15m
         labels: {severity: warning}
@@ -27,6 +30,7 @@ groups:
           summary: No certificate can be requested until the Node has an IP.
           runbook_url: docs/troubleshooting.md#waitingforip
       - alert: KubeletCertsRequestWaiting
+        # Fires when: A request has waited for 15 minutes, or for 5 % of the current certificate's lifetime if that is shorter.
         expr: |
           kubelet_certs_request_age_seconds > 900
           or kubelet_certs_request_age_seconds
@@ -36,6 +40,7 @@ groups:
           summary: A request has waited too long for approval or signature.
           runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsRepeatedFailures
+        # Fires when: About three or more attempts have failed for the same reason within an hour.
         # At the longest wait between requests, an hour holds three.
         expr: increase(kubelet_certs_failures_total[1h]) > 2.5
         labels: {severity: warning}
@@ -43,6 +48,7 @@ groups:
           summary: Attempts to get a certificate keep failing. The reason label says how.
           runbook_url: docs/troubleshooting.md#denied
       - alert: KubeletCertsCutOff
+        # Fires when: For 15 minutes, the API server has been unreachable or has rejected the credentials.
         expr: kubelet_certs_state{reason=~"ApiUnreachable|Forbidden"} > 0
         for: 15m
         labels: {severity: warning}
@@ -50,6 +56,7 @@ groups:
           summary: The manager cannot use the API server.
           runbook_url: docs/troubleshooting.md#apiunreachable
       - alert: KubeletCertsAddressNotCovered
+        # Fires when: For five minutes, the Node has had an address that is not in the certificate.
         expr: kubelet_certs_uncovered_addresses > 0 and kubelet_certs_ready == 1
         for: 5m
         labels: {severity: warning}
@@ -57,6 +64,7 @@ groups:
           summary: The Node has an address that its certificate does not name.
           runbook_url: docs/troubleshooting.md#namenotcovered
       - alert: KubeletCertsKubeletStale
+        # Fires when: The kubelet still does not serve the stored certificate, although it should have been restarted by now.
         # A routine change is gathered for up to six minutes. A short-lived certificate's is not.
         expr: |
           min_over_time(kubelet_certs_kubelet_state{reason="StaleCertificate"}[8m]) == 1
@@ -71,12 +79,14 @@ groups:
           summary: The kubelet does not serve the stored certificate.
           runbook_url: docs/troubleshooting.md#stalecertificate
       - alert: KubeletCertsApproverDenying
+        # Fires when: The approver has denied a request in the last 30 minutes.
         expr: sum without (instance, pod, node) (increase(kubelet_certs_approver_verdicts_total{verdict="deny"}[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: The approver has denied a request. The reason label says why.
           runbook_url: docs/troubleshooting.md#denied
       - alert: KubeletCertsApproverHolding
+        # Fires when: For 15 minutes, the approver has been holding at least one request without approving or denying it.
         expr: max without (instance, pod, node) (kubelet_certs_approver_waiting_requests) > 0
         for: 15m
         labels: {severity: info}
@@ -84,12 +94,14 @@ groups:
           summary: The approver is making a request wait.
           runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsApproverFlooded
+        # Fires when: A node has submitted more requests than the approver keeps for one node.
         expr: sum without (instance, pod, node) (increase(kubelet_certs_approver_skipped_requests_total[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A node has submitted more requests than the approver keeps. The approver's log names it.
           runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsApproverNotReady
+        # Fires when: For five minutes, no replica of the approver has been able to approve requests.
         # Replicas that are down export nothing.
         expr: |
           max without (instance, pod, node) (max_over_time(kubelet_certs_approver_ready[6h]))
@@ -104,6 +116,7 @@ groups:
   - name: kubelet-certs-monitor
     rules:
       - alert: KubeletCertsNodeNotVerified
+        # Fires when: A node has not verified for two minutes, unless it is down or under five minutes old.
         # Line by line: it fails; it was there five minutes ago; it has not verified for two minutes;
         # and it has not been down for five. `for` would start again each time that the reason changes.
         expr: |
@@ -120,6 +133,7 @@ groups:
           description: "`kubectl describe node {{ $labels.node }}` has an Event with the cause and the cure."
           runbook_url: docs/troubleshooting.md#{{ $labels.reason | toLower }}
       - alert: KubeletCertsNodesUndetermined
+        # Fires when: For 15 minutes, the monitor has been unable to tell whether some nodes verify.
         # One guess is usually behind all of them, so they share an alert.
         expr: |
           count without (node, reason) (
@@ -132,6 +146,7 @@ groups:
           description: "Its log names the flag that would settle it."
           runbook_url: docs/troubleshooting.md#undetermined
       - alert: KubeletCertsNodeExpiring
+        # Fires when: A node serves a certificate that is past 92 % of its lifetime.
         # Whatever renews a certificate does so by 90 % of its lifetime.
         expr: |
           max without (instance, pod) (kubelet_certs_node_expiry_timestamp_seconds) - time()
@@ -149,6 +164,7 @@ groups:
             `kubelet-certs renew {{ $labels.node }}` gets a new one now.
           runbook_url: docs/troubleshooting.md#expired
       - alert: KubeletCertsVerificationOff
+        # Fires when: An API server does not verify kubelets, although all of them did at some time in the last 30 days.
         # The gauge is absent while the API server restarts, which must not end the alert.
         expr: |
           min without (instance, pod, node) (last_over_time(kubelet_certs_verification_enabled[2m])) == 0
@@ -160,6 +176,7 @@ groups:
           description: "`kubelet-certs check` names it, and gives the cure."
           runbook_url: docs/troubleshooting.md#verification-is-off
       - alert: KubeletCertsVerificationWillNotLast
+        # Fires when: For 15 minutes, a kubeadm ConfigMap has lacked a setting that the next join or upgrade needs.
         # `enable` edits the ConfigMaps last, and the monitor may take an interval to see that.
         expr: |
           max without (instance, pod, node) (kubelet_certs_verification_findings{id=~"KubeletConfig|KubeadmConfig"}) > 0
@@ -173,6 +190,7 @@ groups:
             kubelet-certificate-authority, so the next upgrade will turn verification off.{{ end }}
           runbook_url: docs/troubleshooting.md#verification-is-off
       - alert: KubeletCertsNoApprover
+        # Fires when: For 15 minutes, nodes have depended on an approver while none is known to run.
         expr: max without (instance, pod, node) (kubelet_certs_nodes_without_approver) > 0
         for: 15m
         labels: {severity: warning}
@@ -181,6 +199,7 @@ groups:
           description: "`kubelet-certs check` gives the cure. If one does run, label its workload kubelet-certs/approver."
           runbook_url: docs/troubleshooting.md#awaitingapproval
       - alert: KubeletCertsMonitorBlind
+        # Fires when: For five minutes, no replica of the monitor has been running and ready.
         # Replicas that are down export nothing.
         expr: |
           max without (instance, pod, node) (max_over_time(kubelet_certs_monitor_ready[1d]))
@@ -191,6 +210,7 @@ groups:
           summary: No replica of the monitor is running, can see the cluster and can keep its gate. Its /readyz says why.
           runbook_url: docs/troubleshooting.md#the-monitor-is-blind
       - alert: KubeletCertsNodeNotReporting
+        # Fires when: For two minutes, a kubelet has answered but not reported to the API server.
         # Every node looks like this for a moment after an outage of the API server.
         expr: max without (instance, pod, reason) (kubelet_certs_node_state{reason="NotReporting"})
         for: 2m
@@ -202,6 +222,7 @@ groups:
             `sudo kubelet-certs bootstrap` on that node mends it.
           runbook_url: docs/troubleshooting.md#notreporting
       - alert: KubeletCertsLogsUnreadable
+        # Fires when: For a minute, the API server has been unable to read a pod's log.
         # It needs `monitor --log-probe`.
         expr: max without (instance, pod, node) (kubelet_certs_log_probe_state{reason!~"Ready|Forbidden"})
         for: 1m
@@ -214,6 +235,7 @@ groups:
             --from-nodes` gives the cause.
           runbook_url: docs/troubleshooting.md#{{ $labels.reason | toLower }}
       - alert: KubeletCertsLogProbeBlind
+        # Fires when: For 15 minutes, the probe's pod has been gone, or the monitor has lacked the right to its log.
         expr: max without (instance, pod, node, reason) (kubelet_certs_log_probe_state{reason="Forbidden"})
         for: 15m
         labels: {severity: warning}
@@ -226,6 +248,7 @@ groups:
   - name: kubelet-certs-certificates
     rules:
       - alert: KubeletCertsAuthorityEnding
+        # Fires when: A CA that is in use ends within 90 days.
         # Each node has a copy of it, and they share an alert.
         expr: |
           min without (instance, pod, node, source) (
@@ -242,6 +265,7 @@ groups:
             what it has signed.
           runbook_url: docs/troubleshooting.md#expiring
       - alert: KubeletCertsCertificateEnding
+        # Fires when: Another certificate ends within 30 days, and nothing is on time to renew it.
         # What kubelets serve has KubeletCertsNodeExpiring, and what is inferred ends with apiserver.
         expr: |
           min without (instance, pod, source) (
@@ -264,6 +288,7 @@ groups:
             --control-plane` renews it. If no API server answers, run `sudo kubelet-certs renew --local` on the node.{{ end }}
           runbook_url: docs/troubleshooting.md#expiring
       - alert: KubeletCertsCertificateUnusable
+        # Fires when: A certificate, other than a kubelet's serving one, has expired, is from another CA, or is damaged.
         expr: |
           max without (instance, pod) (
             kubelet_certs_certificate_problem{role!="kubelet-serving", reason!~"Expiring|StaleCertificate"}
@@ -276,6 +301,7 @@ groups:
           description: *renewal
           runbook_url: docs/troubleshooting.md#{{ $labels.reason | toLower }}
       - alert: KubeletCertsCertificateNotTakenUp
+        # Fires when: For 15 minutes, a program has run with an older certificate than its file holds.
         # The chart's pods see no process of the host, so this needs `status` on the host itself.
         expr: max without (instance, pod, reason) (kubelet_certs_certificate_problem{reason="StaleCertificate"})
         for: 15m

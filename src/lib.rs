@@ -30,7 +30,8 @@
 //! ```
 //!
 //! The library installs nothing process-wide. The host keeps its own `ServerConfig`, crypto
-//! provider, Prometheus registry and `tracing` subscriber. It runs on Linux only.
+//! provider, Prometheus registry and `tracing` subscriber. It is for Linux, and also
+//! builds for macOS.
 //!
 //! # Features
 //!
@@ -60,6 +61,8 @@ mod crypto;
 mod error;
 mod files;
 mod gates;
+#[cfg(test)]
+mod generated;
 mod manager;
 mod metrics;
 pub mod node;

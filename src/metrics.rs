@@ -347,3 +347,15 @@ const KUBELET_BUCKETS: [f64; 10] = [
     31_104_000.0,
     124_416_000.0,
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_docs_have_the_managers_metrics() {
+        for names in [MetricNames::SERVING, MetricNames::CLIENT] {
+            crate::generated::assert_metrics(names.kind, &Shared::new(names).unwrap().collectors());
+        }
+    }
+}

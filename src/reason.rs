@@ -5,13 +5,13 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 macro_rules! reasons {
-    ($($(#[$doc:meta])+ $name:ident => $cure:literal,)+) => {
+    ($($(#[doc = $doc:literal])+ $name:ident => $cure:literal,)+) => {
         /// Where a node stands. It is spelled the same in logs, `/readyz`, metrics, Events,
         /// `status` and `check`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Reason {
-            $($(#[$doc])+ $name,)+
+            $($(#[doc = $doc])+ $name,)+
         }
 
         impl Reason {
@@ -29,6 +29,13 @@ macro_rules! reasons {
             pub fn cure(self) -> &'static str {
                 match self {
                     $(Self::$name => $cure,)+
+                }
+            }
+
+            #[cfg(test)]
+            fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$name => concat!($($doc),+),)+
                 }
             }
         }
@@ -110,5 +117,18 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_docs_have_every_reason() {
+        for reason in Reason::ALL {
+            let text = format!("## {reason}\n\n{} {}", reason.meaning().trim(), reason.cure());
+            crate::generated::assert_part("docs/troubleshooting.md", reason.as_str(), &text);
+        }
     }
 }

@@ -130,6 +130,8 @@ pub(super) fn cidr(text: &str) -> Result<IpNet, Error> {
 
 #[cfg(test)]
 mod tests {
+    mod reference;
+
     use super::*;
 
     #[test]

@@ -132,3 +132,11 @@ fn is_journal() -> bool {
 }
 
 const LARGEST_QUEUE: usize = 256 << 10;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_docs_have_the_logs_metric() {
+        crate::generated::assert_metrics("log", &[&*super::DROPPED]);
+    }
+}

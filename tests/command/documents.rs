@@ -1,4 +1,4 @@
-//! Holds the references, the rules and the dashboard to what the binary really has.
+//! Holds the manual, the rules and the dashboard to one another, and to the binary.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,6 +6,22 @@ use std::path::Path;
 use crate::common::process::kubelet_certs;
 use crate::common::tls;
 use crate::{SERVING, STANDALONE};
+
+/// All that may name a page of the manual.
+const SOURCES: [&str; 12] = [
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "README.md",
+    "SECURITY.md",
+    "benches",
+    "deploy",
+    "docs",
+    "examples",
+    "metrics",
+    "scripts",
+    "src",
+    "tests",
+];
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
@@ -37,7 +53,7 @@ fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
     let types = exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     // The monitor has its series only with a cluster, so the cluster tests hold it to its section.
     let (reference, monitors) = reference.split_once("\n## The monitor\n").unwrap();
-    let (_, reference) = reference.split_once("\n## The kubelet's own names\n").unwrap();
+    let (_, reference) = reference.split_once("\n## The manager\n").unwrap();
     let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
     // Only a library host has those of the client certificate, and the manager's tests hold them.
     let rows = rows.filter(|(name, _)| !name.starts_with("kubelet_certificate_manager_client_"));
@@ -58,76 +74,101 @@ fn the_metrics_reference_rules_and_dashboard_match_the_binary() {
             assert!(exposition.contains(&format!("reason=\"{reason}\"")), "{file}: {reason}");
         }
     }
-    let verdicts = exposition
-        .lines()
-        .filter_map(|line| line.strip_prefix("kubelet_certs_approver_verdicts_total{reason=\""));
-    let policy = read("docs/approver.md");
-    for reason in verdicts.map(|rest| rest.split('"').next().unwrap()) {
-        assert!(policy.contains(&format!("`{reason}`")), "docs/approver.md lacks {reason}");
-    }
 }
 
 #[test]
-fn every_alert_is_tested_and_links_to_a_section_that_exists() {
+fn every_alert_is_tested() {
     let rules = read("metrics/rules.yaml");
     let tests = ["rules", "monitor", "certificates"]
         .map(|name| read(&format!("metrics/{name}.test.yaml")))
         .concat();
-    let reference = read("metrics/README.md");
-    assert_eq!(words(&rules, "KubeletCerts", '_'), words(&reference, "KubeletCerts", '_'));
     assert_eq!(words(&rules, "KubeletCerts", '_'), words(&tests, "KubeletCerts", '_'));
-    let page = read("docs/troubleshooting.md").to_lowercase();
-    let headings = page.lines().filter_map(|line| line.strip_prefix("## "));
-    let anchors = headings.map(|heading| heading.replace(' ', "-")).collect::<BTreeSet<_>>();
-    for reason in kubelet_certs::Reason::ALL {
-        assert!(anchors.contains(&reason.as_str().to_lowercase()), "{reason}");
-    }
-    for alert in rules.split("- alert: ").skip(1) {
-        let anchor =
-            alert.split_once("docs/troubleshooting.md#").unwrap().1.lines().next().unwrap();
-        assert!(anchors.contains(anchor) || anchor == "{{ $labels.reason | toLower }}", "{anchor}");
-    }
 }
 
 #[test]
-fn the_command_reference_has_every_flag() {
-    let dir = tempfile::tempdir().unwrap();
-    let pages = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")).unwrap();
-    let pages = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
-    let reference = pages.collect::<String>();
-    let overview = kubelet_certs(dir.path(), "--help").succeed();
-    let commands = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let commands = commands.map_while(|line| line.split_whitespace().next());
-    let help = commands
-        .map(|name| kubelet_certs(dir.path(), &format!("help {name}")).succeed())
-        .collect::<String>();
-    let rows =
-        reference.lines().filter_map(|line| Some(line.strip_prefix("| `-")?.split_once(" | ")?.0));
-    let documented = rows.map(|flags| format!("-{flags} ")).collect::<String>();
-    // A flag's own line is indented less than the text that describes it.
-    let is_flag = |line: &&str| line.starts_with("  -") || line.starts_with("      --");
-    let offered = help.lines().filter(|line| is_flag(line) || line.contains("[alias"));
-    let offered = offered.collect::<Vec<_>>().join(" ");
-    assert_eq!(words(&documented, "--", '-'), words(&offered, "--", '-'));
+fn the_page_on_alerts_has_the_scrape_job_that_we_ship() {
+    let job = read("metrics/scrape.yaml");
+    let job = job.lines().filter(|line| !line.trim_start().starts_with('#'));
+    assert!(read("docs/alerts.md").contains(&job.collect::<Vec<_>>().join("\n")));
+}
+
+#[test]
+fn every_link_and_every_path_of_a_page_leads_somewhere() {
+    let mut targets = Vec::new();
+    for file in files(&SOURCES) {
+        let text = read(&file);
+        if file.ends_with(".md") {
+            let folder = Path::new(&file).parent().unwrap();
+            for link in text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0) {
+                match link {
+                    _ if link.starts_with("https://") => {}
+                    _ if link.starts_with('#') => targets.push((file.clone(), file.clone() + link)),
+                    _ => targets.push((file.clone(), folder.join(link).display().to_string())),
+                }
+            }
+        }
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"/.#-_".contains(c));
+        let paths = words.map(|word| word.trim_start_matches("../").trim_end_matches(['.', '#']));
+        let paths = paths.filter(|word| word.starts_with("docs/") && word.contains(".md"));
+        targets.extend(paths.map(|path| (file.clone(), path.to_owned())));
+    }
+    assert!(targets.len() > 200, "only {} links were found", targets.len());
+    targets.retain(|(_, target)| !exists(target));
+    assert_eq!(targets, []);
+}
+
+#[test]
+fn a_link_to_nowhere_is_caught() {
+    for (case, target, expected) in [
+        ("a page", "docs/check.md", true),
+        ("a folder", "docs/../deploy", true),
+        ("a heading with punctuation", "docs/leaked-key.md#a-nodes-keys", true),
+        ("no such page", concat!("docs", "/none.md"), false),
+        ("no such heading", "README.md#none", false),
+        ("a comment in a shell block", concat!("docs", "/check.md#on-the-node"), false),
+    ] {
+        assert_eq!(exists(target), expected, "{case}");
+    }
+}
+
+/// Whether there is such a file, with a heading for the anchor if the target has one.
+fn exists(target: &str) -> bool {
+    let (path, anchor) = target.split_once('#').unwrap_or((target, ""));
+    let has_heading = || {
+        let page = read(path);
+        let prose = page.split("```").step_by(2).flat_map(str::lines);
+        prose.filter(|line| line.starts_with('#')).any(|heading| {
+            let mut words = heading.trim_start_matches(['#', ' ']).to_lowercase();
+            words.retain(|c| c.is_alphanumeric() || " -_".contains(c));
+            words.replace(' ', "-") == anchor
+        })
+    };
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path).exists()
+        && (anchor.is_empty() || has_heading())
+}
+
+/// Every file at or under these paths.
+fn files(paths: &[&str]) -> Vec<String> {
+    let (mut left, mut files) = (Vec::from_iter(paths.iter().map(ToString::to_string)), Vec::new());
+    while let Some(path) = left.pop() {
+        match std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(&path)) {
+            Ok(entries) => left
+                .extend(entries.map(|it| format!("{path}/{}", it.unwrap().file_name().display()))),
+            Err(_) => files.push(path),
+        }
+    }
+    files
 }
 
 #[test]
 fn every_test_that_a_guarantee_names_exists() {
-    let mut folders =
-        ["src", "tests"].map(|name| Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).to_vec();
-    let mut source = String::new();
-    while let Some(path) = folders.pop() {
-        match std::fs::read_dir(&path) {
-            Ok(entries) => folders.extend(entries.map(|entry| entry.unwrap().path())),
-            Err(_) => source += &std::fs::read_to_string(path).unwrap(),
-        }
-    }
+    let source = files(&["src", "tests"]).iter().map(|file| read(file)).collect::<String>();
     let page = read("docs/guarantees.md");
     let named = words(&page, "", '_')
         .into_iter()
         .filter(|word| word.matches('_').count() >= 3)
         .collect::<Vec<_>>();
-    assert!(named.len() > 20);
+    assert!(named.len() > 10);
     for test in named {
         assert!(source.contains(&format!("fn {test}(")), "{test}");
     }

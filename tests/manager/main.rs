@@ -1,6 +1,7 @@
 //! The manager through its public API, with the in-memory signer and tokio's paused clock.
 
 mod answers;
+mod axum;
 mod client;
 #[path = "../common/mod.rs"]
 mod common;

@@ -160,34 +160,6 @@ fn two_api_servers_are_switched_in_turn() {
     assert!(!succeeds("disable --dry-run").contains("Remove the approver"));
 }
 
-#[test]
-fn the_guides_own_commands_turn_verification_on_and_off() {
-    let cluster = Cluster::with_workers(&[W1]);
-    let guide = include_str!("../../docs/kubeadm.md");
-    let (forward, back) = guide.split_once("## Going back by hand").unwrap();
-    let follow = |text: &str| {
-        for block in text.split("```sh\n# ").skip(1) {
-            let (place, commands) = block.split_once("```").unwrap().0.split_once('\n').unwrap();
-            cluster.stage(place);
-            let nodes = if place == "On each node" { &[W1, CP][..] } else { &[CP] };
-            let verified = api_server_verifies(CP);
-            for node in nodes {
-                node.sh(&commands.replace("sudo ", ""));
-            }
-            if place == "On each control-plane node" {
-                until("the API server is replaced", || api_server_flag(CP) == Some(!verified));
-            }
-            assert_usable(&[CP, W1]);
-        }
-    };
-    install_chart("");
-    follow(forward);
-    let gate = "check --via-apiserver --require-verification --wait 2m";
-    assert!(CP.try_sh(&format!("kubelet-certs {gate}")).is_some());
-    follow(back);
-    assert!(!api_server_verifies(CP) && !CP.verifies() && !W1.verifies());
-}
-
 fn is_manifest_edited() -> bool {
     CP.sh(&format!("cat {MANIFEST}")).contains("--kubelet-certificate-authority")
 }

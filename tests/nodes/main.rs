@@ -4,7 +4,6 @@
 
 mod benchmark;
 mod bootstrap;
-mod day_two;
 mod enable;
 mod extended;
 mod harm;
@@ -12,8 +11,10 @@ mod harness;
 mod kubespray;
 mod link;
 mod list;
+mod manual;
 mod monitor;
 mod prometheus;
+mod reader;
 mod readme;
 mod renew;
 mod rollout;

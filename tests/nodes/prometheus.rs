@@ -14,19 +14,24 @@ pub struct Prometheus {
     _folder: TempDir,
 }
 
-const ADDRESS: &str = "127.0.0.1:9090";
+pub const ADDRESS: &str = "127.0.0.1:9090";
 /// The rules give a new node five minutes.
 const PATIENCE: Duration = Duration::from_mins(10);
 
 impl Prometheus {
     /// With the scrape job that we ship. It reaches only pods on the hosts' network.
     pub fn start() -> Self {
+        let (job, rules) =
+            (include_str!("../../metrics/scrape.yaml"), include_str!("../../metrics/rules.yaml"));
+        Self::with(&format!("{job}rule_files: [kubelet-certs-rules.yaml]"), rules)
+    }
+
+    /// With these settings, and these rules in `kubelet-certs-rules.yaml` beside them.
+    pub fn with(settings: &str, rules: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut configuration: Value =
-            serde_saphyr::from_str(include_str!("../../metrics/scrape.yaml")).unwrap();
+        std::fs::write(folder.path().join("kubelet-certs-rules.yaml"), rules).unwrap();
+        let mut configuration: Value = serde_saphyr::from_str(settings).unwrap();
         configuration["global"] = json!({ "scrape_interval": "5s", "evaluation_interval": "5s" });
-        configuration["rule_files"] =
-            json!([concat!(env!("CARGO_MANIFEST_DIR"), "/metrics/rules.yaml")]);
         let kubeconfig = succeed(&mut outside("printenv KUBECONFIG"));
         configuration["scrape_configs"][0]["kubernetes_sd_configs"][0]["kubeconfig_file"] =
             json!(kubeconfig.trim());
@@ -79,7 +84,7 @@ impl Prometheus {
     }
 
     /// Waits for a Prometheus that is still starting.
-    fn query(&self, expression: &str) -> Vec<Value> {
+    pub fn query(&self, expression: &str) -> Vec<Value> {
         let output = run(&mut outside(&format!(
             "curl --silent --fail --retry 8 --retry-all-errors http://{ADDRESS}/api/v1/query \
              --data-urlencode 'query={expression}'"

@@ -1,4 +1,4 @@
-//! The path on the README's first page: `check` says no, `enable`, `check` says yes, `list`, `renew`.
+//! The path on the README's first page: `check`, `enable`, `list` and `renew`.
 
 mod extended {
     use crate::harness::{CP, Cluster, IMAGE, W1, W2, released};
@@ -8,7 +8,7 @@ mod extended {
         let cluster = Cluster::with_workers(&[W1, W2]);
         let sessions = include_str!("../../README.md").split("```console\n$ ").skip(1);
         let sessions = sessions.map(|rest| rest.split_once("```").unwrap().0).collect::<Vec<_>>();
-        assert_eq!(sessions.len(), 5);
+        assert_eq!(sessions.len(), 4);
 
         let mut missing = Vec::new();
         for session in sessions {

@@ -133,7 +133,7 @@ fn assert_same_as_kubeadms(node: Node) {
 }
 
 /// Gives each certificate on a control-plane node this end, and leaves its key as it is.
-fn make_all_end(node: Node, end: &str) {
+pub fn make_all_end(node: Node, end: &str) {
     node.sh(&format!(
         r#"{FUNCTIONS} cd $(mktemp -d); touch index
          printf '%s\n' [ca] default_ca=a [a] database=index new_certs_dir=. rand_serial=yes default_md=sha256 \
@@ -257,33 +257,6 @@ mod extended {
         }
         assert_eq!(servers(), started);
         assert_verified(&both);
-    }
-
-    #[test]
-    fn the_pages_commands_bring_back_a_cluster_whose_ca_has_ended() {
-        let _cluster = Cluster::stacked(&[W1]);
-        let both = [CP, W1];
-        let blocks = include_str!("../../docs/renew.md").split_once("### An expired CA").unwrap().1;
-        let blocks = blocks.split("```sh\n").skip(1).map(|it| it.split_once("```").unwrap().0);
-        let [reissue, spread] = &Vec::from_iter(blocks.map(|it| it.replace("sudo ", "")))[..]
-        else {
-            panic!("the section has other blocks");
-        };
-        let hand_out = || {
-            let ca = CP.sh("cat /etc/kubernetes/pki/ca.crt");
-            W1.sh(&format!("echo '{ca}' >/etc/kubernetes/pki/ca.crt"));
-            both.map(|node| node.sh(spread))
-        };
-        make_all_end(CP, "-1 day");
-        CP.sh(&reissue.replace("-days 3650", "-days -1"));
-        hand_out();
-        assert!(CP.sh("! kubelet-certs renew --local --yes 2>&1").contains("An expired CA"));
-
-        CP.sh(reissue);
-        hand_out();
-        eprintln!("{}", CP.sh("kubelet-certs renew --local --yes"));
-        assert_usable(&both);
-        succeeds(&renew("--all"));
     }
 
     #[test]

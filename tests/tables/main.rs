@@ -152,14 +152,6 @@ fn names_match_as_in_go() {
     }
 }
 
-#[test]
-fn every_reason_has_a_section_in_the_troubleshooting_page() {
-    let page = include_str!("../../docs/troubleshooting.md");
-    for reason in Reason::ALL {
-        assert!(page.contains(&format!("\n## {reason}\n")), "{reason}");
-    }
-}
-
 /// An expected error is a part of its message.
 #[track_caller]
 fn assert_outcome<T: PartialEq + std::fmt::Debug>(

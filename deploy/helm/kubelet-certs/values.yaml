@@ -201,5 +201,5 @@ monitoring:
   rules: false
   # Give the labels by which your Prometheus selects those two objects.
   labels: {}
-  # The alerts link to the troubleshooting page. Give the address at which your copy of docs/ can be read.
+  # The alerts link to the manual. Give the address at which your copy of docs/ can be read.
   docsUrl: docs

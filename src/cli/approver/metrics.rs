@@ -50,3 +50,23 @@ impl ApproverMetrics {
         self.verdicts.with_label_values(&[reason.decision().as_str(), reason.as_str()])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generated::{assert_metric_rows, metric_row};
+
+    #[test]
+    fn the_docs_have_the_approvers_metrics() {
+        let registry = Registry::new();
+        ApproverMetrics::register(&registry, || true, || 0).unwrap();
+        let mut families = registry.gather();
+        families.retain(|it| it.name() != "kubelet_certs_build_info");
+        let rows = families.iter().map(|family| {
+            let labels = family.get_metric()[0].get_label().iter().map(|it| it.name());
+            let kind = format!("{:?}", family.get_field_type()).to_lowercase();
+            metric_row(family.name(), &kind, &labels.collect::<Vec<_>>(), family.help())
+        });
+        assert_metric_rows("approver", &rows.collect::<String>());
+    }
+}

@@ -27,7 +27,7 @@ pub(super) fn of(role: Role, distribution: Distribution) -> Fix {
             fix.say("The platform manages it, so follow its way of rotating the cluster's credentials.")
         }
         (Role::Ca, _) if is_ours || distribution == Distribution::Other => fix.say(
-            "No command renews a CA. Change it by \"Changing the CA\" in docs/day-two.md, while the \
+            "No command renews a CA. Change it by \"Changing the CA\" in docs/change-ca.md, while the \
              old one is still valid.",
         ),
         _ if role.is_authority() => {

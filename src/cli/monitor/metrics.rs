@@ -95,3 +95,19 @@ fn findings(verification: &Verification) -> Vec<Series<'_>> {
     };
     Verification::IDS.into_iter().filter_map(series).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generated::{assert_metric_rows, metric_row};
+
+    #[test]
+    fn the_docs_have_the_monitors_metrics() {
+        assert_metric_rows("monitor", &rows(&FAMILIES));
+        assert_metric_rows("certificates", &rows(&gauges::CERTIFICATES));
+    }
+
+    fn rows<View>(families: &[Family<View>]) -> String {
+        families.iter().map(|it| metric_row(it.name, "gauge", it.labels, it.help)).collect()
+    }
+}

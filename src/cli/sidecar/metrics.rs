@@ -41,3 +41,14 @@ impl SidecarMetrics {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_docs_have_the_sidecars_metrics() {
+        let SidecarMetrics { runs, kubelet } = SidecarMetrics::register(&Registry::new()).unwrap();
+        crate::generated::assert_metrics("sidecar", &[&runs, &kubelet]);
+    }
+}

@@ -96,7 +96,7 @@ impl Wish {
         match ca.and_then(last_end).filter(|end| *end <= due.limit) {
             Some(end) => Err(refusal(format!(
                 "the cluster's CA ends at {}, so a new certificate would end within {within} too; \
-                 see \"Changing the CA\" in docs/day-two.md",
+                 see \"Changing the CA\" in docs/change-ca.md",
                 text::time(end)
             ))),
             None => Ok(()),

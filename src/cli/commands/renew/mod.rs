@@ -85,7 +85,7 @@ Examples:
 /// What is said once any certificate has been replaced.
 const OLD_KEYS: &str = "Kubernetes cannot revoke a certificate, so a copy of an old key stays valid \
     until its certificate ends. Only a change of the CA ends that sooner: see \"Changing the CA\" \
-    in docs/day-two.md.";
+    in docs/change-ca.md.";
 
 impl Renew {
     pub(crate) fn objection(&self) -> Option<&'static str> {

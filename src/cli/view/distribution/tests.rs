@@ -104,23 +104,15 @@ fn no_advice_names_a_tool_or_a_file_that_the_distribution_lacks() {
     }
 }
 
-/// `scripts/generate` runs this with `GENERATE=1`, which writes the table.
 #[test]
 fn the_docs_have_the_codes_table() {
-    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/distributions.md");
     const HEAD: &str = "| distribution | recognised by | a kubelet's certificate | dials first | \
                         its kubelet's files | `enable` | `renew` |\n";
-    let page = std::fs::read_to_string(PAGE).unwrap();
-    let (before, rest) = page.split_once(HEAD).unwrap();
-    let (_, after) = rest.split_once("\n\n").unwrap();
     let mut all = Distribution::KNOWN.to_vec();
     all.sort_by_key(|it| (!it.runs_our_pods(), it.row().name.to_lowercase()));
     let rows = all.into_iter().map(markdown).collect::<Vec<_>>().join("\n");
-    let expected = format!("{before}{HEAD}|{}\n{rows}\n\n{after}", " --- |".repeat(7));
-    if std::env::var_os("GENERATE").is_some() {
-        std::fs::write(PAGE, &expected).unwrap();
-    }
-    assert_eq!(std::fs::read_to_string(PAGE).unwrap(), expected, "run scripts/generate");
+    let table = format!("{HEAD}|{}\n{rows}", " --- |".repeat(7));
+    crate::generated::assert_part("docs/reference/distributions.md", "distributions", &table);
 }
 
 fn markdown(distribution: Distribution) -> String {

@@ -133,12 +133,12 @@ impl<'a> KubeadmFiles<'a> {
 
         let (now, start, end) =
             (SystemTime::now(), signer.certificate.not_before(), signer.certificate.not_after());
-        let change_it = "see \"Changing the CA\" in docs/day-two.md";
+        let change_it = "see \"Changing the CA\" in docs/change-ca.md";
         let fault = if now < start {
             format!("is not valid until {}; set this node's clock", text::moment(start, now))
         } else if now > end {
             format!(
-                "expired at {}, and nothing that it signs is of use; see \"An expired CA\" in docs/renew.md",
+                "expired at {}, and nothing that it signs is of use; see \"An expired CA\" in docs/expired.md",
                 text::moment(end, now)
             )
         } else if wanted.is_too_soon(end) {
@@ -222,7 +222,7 @@ impl Authority {
         }
         Err(format!(
             "the CA whose key is on this node has signed none of {}; put the right CA back, or \
-             finish the change of CA by docs/day-two.md",
+             finish the change of CA by docs/change-ca.md",
             text::list(leaves.map(|leaf| leaf.kind.role))
         ))
     }
