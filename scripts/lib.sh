@@ -68,3 +68,20 @@ use_kubernetes() {
 cargo_isolated() {
     cargo --config "target.'cfg(unix)'.runner = ['$PWD/scripts/isolate']" "$@"
 }
+
+# build_earlier_release COMMIT: prints the path of that commit's debug binary, which is built once.
+build_earlier_release() {
+    local folder=$cache/release-$1 build=${CARGO_TARGET_DIR:-$PWD/target}
+    if [[ ! -x $folder/kubelet-certs ]]; then
+        git cat-file -e "$1^{commit}" || die "this clone lacks commit $1; run: git fetch --unshallow"
+        rm -rf "$folder"
+        mkdir -p "$folder/source"
+        git archive "$1" | tar -x -C "$folder/source"
+        # The compiled dependencies are shared, and the binary of this checkout stays where it is.
+        CARGO_BUILD_BUILD_DIR=$build cargo build --locked --manifest-path "$folder/source/Cargo.toml" \
+            --target-dir "$folder/source/target" >&2 || die "commit $1 did not build"
+        install --strip "$folder/source/target/debug/kubelet-certs" "$folder"
+        rm -r "$folder/source"
+    fi
+    echo "$folder/kubelet-certs"
+}
