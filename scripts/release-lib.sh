@@ -15,6 +15,12 @@ require_programs() {
     ((${#missing[@]} == 0)) || die "some programs are missing; run: sudo apt-get install ${missing[*]}"
 }
 
+# is_macos_binary FILE ARCH: a Mach-O header starts with its magic number and the type of CPU.
+is_macos_binary() {
+    local -A cpu_types=([amd64]=07000001 [arm64]=0c000001)
+    [[ -f $1 && $(od -An -N8 -tx1 "$1" | tr -d ' ') == "cffaedfe${cpu_types[$2]}" ]]
+}
+
 # Shows a command's output only if it fails.
 quietly() {
     local output

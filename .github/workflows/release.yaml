@@ -18,8 +18,32 @@ jobs:
   ci:
     uses: ./.github/workflows/ci.yaml
 
-  # It runs the build scripts of every crate, so it gets no right to publish or to sign.
+  # These two run the build scripts of every crate, so they get no right to publish or to sign.
+  build-macos:
+    strategy:
+      matrix:
+        runner: [macos-15, macos-15-intel]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - name: Build and try the binary
+        run: |
+          owner=$(tr '[:upper:]' '[:lower:]' <<<"$GITHUB_REPOSITORY_OWNER")
+          scripts/build-macos "ghcr.io/$owner/kubelet-certs"
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: ${{ matrix.runner }}
+          path: dist/macos
+          if-no-files-found: error
+
   build:
+    needs: build-macos
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     container:
@@ -35,6 +59,11 @@ jobs:
       - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
           init-shell: none
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: macos-*
+          merge-multiple: true
+          path: dist/macos
       - name: Prepare the container
         run: |
           # These belong to the runner's user, whom git and a user namespace take for a stranger.
@@ -51,7 +80,7 @@ jobs:
           REGISTRY: ${{ steps.names.outputs.registry }}
         run: |
           scripts/release-notes "$GITHUB_REF_NAME" >notes.md
-          scripts/release --image "$REGISTRY/kubelet-certs" --url "$PROJECT_URL"
+          scripts/release --image "$REGISTRY/kubelet-certs" --url "$PROJECT_URL" --macos dist/macos
           scripts/check-release
           mkdir upload
           mv dist/release notes.md upload

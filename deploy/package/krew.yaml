@@ -9,5 +9,5 @@ spec:
   description: |
     Says which kubelets the API server could verify, why it could not verify
     the others, and whether verification is on. On a kubeadm cluster, it also
-    turns verification on.
+    turns verification on, and renews certificates.
   platforms:
