@@ -146,6 +146,25 @@ impl Command {
         }
     }
 
+    /// Refuses a node's work on a system that no node has. `system` is as Rust names it.
+    fn check_system(&self, system: &str) -> Result<(), Error> {
+        let (call, otherwise) = match self {
+            _ if system == "linux" => return Ok(()),
+            Self::Run(run) if !run.standalone => ("run", ", or try it here with --standalone"),
+            Self::Status(status) if status.metrics_addr.is_some() => ("status --metrics-addr", ""),
+            Self::Status(status) if !status.names_its_files() => {
+                ("status", ", or use `list --from-nodes`, or name a copy with --cert-file")
+            }
+            Self::Renew(renew) if renew.local => ("renew --local", ""),
+            Self::Bootstrap(_) => ("bootstrap", ""),
+            Self::RestartKubelet { .. } => ("restart-kubelet", ""),
+            Self::RolloutAgent { .. } => ("rollout-agent", ""),
+            Self::StatusListener { .. } => ("status-listener", ""),
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("`{call}` needs Linux; run it on the node{otherwise}")))
+    }
+
     pub(super) async fn run(self) -> Result<ExitCode, Error> {
         self.check_system(std::env::consts::OS)?;
         let mut bytes = Vec::new();
@@ -179,5 +198,48 @@ impl Command {
         }
         output::print(&String::from_utf8_lossy(&bytes))?;
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_work_of_a_node_needs_linux() {
+        for (words, refused) in [
+            ("check --from-nodes", None),
+            ("list --from-nodes", None),
+            ("enable", None),
+            ("disable", None),
+            ("renew --all --control-plane", None),
+            ("approve", None),
+            ("monitor", None),
+            ("run --standalone --once", None),
+            ("status --cert-dir pki", None),
+            ("status --cert-file a.crt", None),
+            ("completions zsh", None),
+            ("man bootstrap", None),
+            ("run", Some("run")),
+            ("run --placeholder", Some("run")),
+            ("status", Some("status")),
+            ("status --kubeconfig a", Some("status")),
+            ("status --cert-dir pki --metrics-addr :1", Some("status --metrics-addr")),
+            ("renew --local", Some("renew --local")),
+            ("bootstrap", Some("bootstrap")),
+            ("restart-kubelet", Some("restart-kubelet")),
+            ("rollout-agent {}", Some("rollout-agent")),
+            ("status-listener :1", Some("status-listener")),
+        ] {
+            let cli = Cli::try_parse_from(["kubelet-certs"].into_iter().chain(words.split(' ')));
+            let command = cli.unwrap().command;
+            assert!(command.check_system("linux").is_ok(), "{words}");
+            let said = command.check_system("macos").err().map(|error| error.to_string());
+            assert_eq!(
+                said.as_deref().and_then(|said| said.split(';').next()),
+                refused.map(|call| format!("`{call}` needs Linux")).as_deref(),
+                "{words}"
+            );
+        }
     }
 }

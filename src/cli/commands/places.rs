@@ -1,9 +1,6 @@
-//! Where each command runs.
+//! Where each command runs, for `--help` and `man`.
 
 use clap::builder::StyledStr;
-
-use super::Command;
-use crate::Error;
 
 /// The groups of `--help`. Each of these commands also has a manual page.
 const PLACES: [(&str, &[&str]); 3] = [
@@ -40,30 +37,9 @@ pub(super) fn with_grouped_help(cli: clap::Command) -> clap::Command {
     cli.help_template(template)
 }
 
-impl Command {
-    /// Refuses a node's work on a system that no node has. `system` is as Rust names it.
-    pub(super) fn check_system(&self, system: &str) -> Result<(), Error> {
-        let (call, otherwise) = match self {
-            _ if system == "linux" => return Ok(()),
-            Self::Run(run) if !run.standalone => ("run", ", or try it here with --standalone"),
-            Self::Status(status) if status.metrics_addr.is_some() => ("status --metrics-addr", ""),
-            Self::Status(status) if !status.names_its_files() => {
-                ("status", ", or use `list --from-nodes`, or name a copy with --cert-file")
-            }
-            Self::Renew(renew) if renew.local => ("renew --local", ""),
-            Self::Bootstrap(_) => ("bootstrap", ""),
-            Self::RestartKubelet { .. } => ("restart-kubelet", ""),
-            Self::RolloutAgent { .. } => ("rollout-agent", ""),
-            Self::StatusListener { .. } => ("status-listener", ""),
-            _ => return Ok(()),
-        };
-        Err(Error::invalid(format!("`{call}` needs Linux; run it on the node{otherwise}")))
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use clap::{CommandFactory, Parser};
+    use clap::CommandFactory;
 
     use super::super::Cli;
     use super::*;
@@ -81,43 +57,5 @@ mod tests {
         assert_eq!(names_under("Anywhere"), ["completions", "man", "help"], "add it to PLACES");
         let shown = Cli::command().get_subcommands().filter(|it| !it.is_hide_set()).count();
         assert_eq!(commands().len() + 2, shown);
-    }
-
-    #[test]
-    fn only_the_work_of_a_node_needs_linux() {
-        for (words, refused) in [
-            ("check --from-nodes", None),
-            ("list --from-nodes", None),
-            ("enable", None),
-            ("disable", None),
-            ("renew --all --control-plane", None),
-            ("approve", None),
-            ("monitor", None),
-            ("run --standalone --once", None),
-            ("status --cert-dir pki", None),
-            ("status --cert-file a.crt", None),
-            ("completions zsh", None),
-            ("man bootstrap", None),
-            ("run", Some("run")),
-            ("run --placeholder", Some("run")),
-            ("status", Some("status")),
-            ("status --kubeconfig a", Some("status")),
-            ("status --cert-dir pki --metrics-addr :1", Some("status --metrics-addr")),
-            ("renew --local", Some("renew --local")),
-            ("bootstrap", Some("bootstrap")),
-            ("restart-kubelet", Some("restart-kubelet")),
-            ("rollout-agent {}", Some("rollout-agent")),
-            ("status-listener :1", Some("status-listener")),
-        ] {
-            let cli = Cli::try_parse_from(["kubelet-certs"].into_iter().chain(words.split(' ')));
-            let command = cli.unwrap().command;
-            assert!(command.check_system("linux").is_ok(), "{words}");
-            let said = command.check_system("macos").err().map(|error| error.to_string());
-            assert_eq!(
-                said.as_deref().and_then(|said| said.split(';').next()),
-                refused.map(|call| format!("`{call}` needs Linux")).as_deref(),
-                "{words}"
-            );
-        }
     }
 }
