@@ -58,8 +58,12 @@ fn a_command_that_hangs_ends_with_us() {
         [(Signal::TERM, 0), (Signal::INT, 130), (Signal::HUP, 129), (Signal::QUIT, 131)]
     {
         let dir = tempfile::tempdir().unwrap();
-        // Whatever started the tests may have had some of these ignored. Only GNU's `env` undoes that.
-        let reset = if cfg!(target_os = "linux") { "--default-signal" } else { "" };
+        // Whatever started the tests may have had some of these ignored.
+        let reset = if cfg!(target_os = "linux") {
+            "--default-signal"
+        } else {
+            r#"perl -e '$SIG{$_} = "DEFAULT" for qw(HUP INT QUIT); exec @ARGV'"#
+        };
         let words = shlex::split(&format!("{reset} {BINARY} {STANDALONE} {HANGS}")).unwrap();
         let run = Process::spawn(command("env", dir.path()).args(words));
         let child = await_child(dir.path());
