@@ -51,6 +51,11 @@ impl AddressSettings {
 
     /// The addresses that the kubelet reports.
     ///
+    /// Without fixed `node_ips`, the one InternalIP is the node's name if that is an IP, or else an
+    /// address of this host that the name resolves to, or else that of the default route's
+    /// interface. IPv4 is preferred unless `node_ips` is `::`. A cloud's list is narrowed to
+    /// `node_ips`, and an external provider's addresses are kept as they are.
+    ///
     /// IPs named in `node_ips` are taken as given: [`NodeIps::validate`] checks them.
     pub fn addresses(&self, host: &Host) -> Result<Vec<NodeAddress>, Error> {
         let name = self.node_name(host)?;

@@ -310,7 +310,8 @@ mod extended {
         page.on(CP, (section, 1), &[]);
         let report = serde_json::from_str::<Value>(&CP.sh("cat verification.json")).unwrap();
         assert_eq!([&report["canVerify"], &report["verification"]["enabled"]], ["yes", "yes"]);
-        page.run((section, 2), &[]);
+        // The upgrade has left the cluster with an image that claims another version.
+        page.run((section, 2), &[("--from-nodes", &format!("--from-nodes --image {IMAGE}"))]);
         let listed = fs::read_to_string(dir.join("certificates.json")).unwrap();
         assert_eq!(listed.matches(r#""role": "kubelet-client""#).count(), 2, "{listed}");
         let handshake = page.on(CP, (section, 3), &[("ADDRESS", &SUCCESSOR.address())]);
@@ -325,7 +326,8 @@ mod extended {
         until("the API server is replaced", || api_server_flag(CP) == Some(false));
         assert_usable(&all);
 
-        page.run(("1. Turn verification off", 0), &[("disable", "disable --yes")]);
+        let disable = format!("disable --yes --image {IMAGE}");
+        page.run(("1. Turn verification off", 0), &[("disable", &disable)]);
         assert!(!all.into_iter().any(has_setting));
         page.run(("2. Remove what runs in the cluster", 0), &[]);
         page.run(("2. Remove what runs in the cluster", 1), &[]);
