@@ -82,7 +82,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubelet-
 subjects:
   - {kind: ServiceAccount, name: kubelet-certs-check, namespace: kube-system}
 ---
-# The API server's pods show its flags. The ConfigMaps have the cluster's CA and kubeadm's settings.
+# The API server's pods show its flags. The ConfigMaps have the cluster's CA, kubeadm's settings,
+# and the stage of a change of CA.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: kubelet-certs-check, namespace: kube-system}
@@ -91,7 +92,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames:
-      [kube-root-ca.crt, extension-apiserver-authentication, kubeadm-config, kubelet-config]
+      [kube-root-ca.crt, extension-apiserver-authentication, kubeadm-config, kubelet-config, kubelet-certs-rollout]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -16,6 +16,8 @@ mod records;
 mod request;
 #[cfg(test)]
 pub(crate) mod samples;
+#[cfg(feature = "cli")]
+mod sealed;
 mod template;
 mod trust;
 
@@ -41,5 +43,9 @@ pub(crate) use records::{
 };
 pub use request::SigningRequest;
 pub(crate) use request::{KeyedRequest, request_params};
+#[cfg(feature = "cli")]
+pub(crate) use sealed::Recipient;
 pub use template::Template;
+#[cfg(feature = "cli")]
+pub(crate) use trust::parse_bundle;
 pub(crate) use trust::{ChainError, Objection, Trust, VerifyChain};

@@ -14,6 +14,10 @@ use crate::cluster::{Api, ApiError, Selection};
 pub(crate) const NAMESPACE: &str = "kube-system";
 pub(crate) const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 pub(crate) const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+/// The name of the journal, of the lock, and of the pods' ServiceAccount.
+pub(crate) const OWN_NAME: &str = "kubelet-certs-rollout";
+/// The journal's key in its ConfigMap.
+pub(crate) const JOURNAL_KEY: &str = "record.json";
 pub(crate) const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]

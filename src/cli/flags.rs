@@ -13,7 +13,7 @@ use crate::{Error, FeatureGates};
 pub(super) const CERT_DIR: &str = "/var/lib/kubelet/pki";
 pub(super) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct ClusterFlags {
     /// The credentials [default: as kubectl finds them, else the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]

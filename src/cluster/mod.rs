@@ -11,6 +11,8 @@ mod exec;
 #[cfg(feature = "kube-5")]
 mod host_client;
 mod kubeconfig;
+#[cfg(feature = "cli")]
+mod login;
 pub(crate) mod objects;
 mod own_node;
 mod proxy;
@@ -27,11 +29,13 @@ pub(crate) use api::Connection;
 pub use client::Bootstrap;
 pub(crate) use client::{ClientSigner, Identity, NodeKubeconfig};
 #[cfg(feature = "cli")]
-pub(crate) use client::{with_embedded_pair, with_pair_file};
+pub(crate) use client::{with_authorities, with_embedded_pair, with_pair_file};
 #[cfg(feature = "cli")]
 pub(crate) use credentials::cluster_id;
 pub(crate) use error::ApiError;
 pub(crate) use events::ClusterEvent;
+#[cfg(feature = "cli")]
+pub(crate) use login::Login;
 #[cfg(feature = "cli")]
 pub(crate) use objects::path_segment;
 pub(crate) use own_node::OwnNode;

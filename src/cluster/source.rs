@@ -21,9 +21,10 @@ pub(crate) enum Source {
     InCluster,
     /// The cluster of a node whose client certificate is ours to get, and who to be in it.
     Node(Arc<NodeKubeconfig>, Identity),
-    /// A cluster whose CA is given as data, and a pair. Neither is in a file that we can name.
+    /// A cluster and a user that are in no file that we can name. A pair in the slot takes the
+    /// place of the user's own.
     #[cfg(feature = "cli")]
-    Memory(Box<Cluster>, PairSlot),
+    Memory(Box<(Cluster, AuthInfo)>, PairSlot),
     /// Nowhere that we can see: the host's client has them.
     #[cfg(feature = "kube-5")]
     Host(HostClient),
@@ -75,7 +76,7 @@ impl Source {
             Cluster { certificate_authority: None, certificate_authority_data, ..cluster };
         let slot = PairSlot::default();
         slot.set(Some(pair));
-        Self::Memory(Box::new(cluster), slot)
+        Self::Memory(Box::new((cluster, AuthInfo::default())), slot)
     }
 
     pub(crate) fn load(&self, provider: &CryptoProvider) -> Result<Credentials, Error> {
@@ -107,7 +108,7 @@ impl Source {
             Self::Files(paths, context) => kubeconfig::load(paths, context.as_deref(), reader),
             Self::Node(kubeconfig, identity) => kubeconfig.select(identity, reader),
             #[cfg(feature = "cli")]
-            Self::Memory(cluster, _) => Ok(((**cluster).clone(), AuthInfo::default())),
+            Self::Memory(login, _) => Ok((**login).clone()),
             // The name is never dialled or shown.
             #[cfg(feature = "kube-5")]
             Self::Host(_) => {
@@ -139,7 +140,7 @@ impl Source {
         match self {
             Self::Node(_, Identity::Pair(slot)) => Some(slot),
             #[cfg(feature = "cli")]
-            Self::Memory(_, slot) => Some(slot),
+            Self::Memory(_, slot) => slot.get().map(|_| slot),
             _ => None,
         }
     }

@@ -2,6 +2,8 @@
 
 mod authority;
 #[cfg(feature = "cli")]
+mod endorsement;
+#[cfg(feature = "cli")]
 mod reissue;
 
 use tokio::sync::mpsc;
@@ -10,7 +12,9 @@ use tokio::sync::mpsc;
 pub(crate) use authority::placeholder;
 pub(crate) use authority::{Authority, Terms};
 #[cfg(feature = "cli")]
-pub(crate) use reissue::reissue;
+pub(crate) use endorsement::{endorse, is_endorsed};
+#[cfg(feature = "cli")]
+pub(crate) use reissue::{certify, new_ca, reissue};
 
 use crate::rotation::Stage;
 use crate::{SignerError, SigningRequest};

@@ -1,5 +1,5 @@
 //! How long `enable` takes and how long things are away, beside the same edits made by hand, and how
-//! long `list` and `renew` take. It prints its figures, and asserts none of them.
+//! long `list`, `renew` and `rotate-ca` take. It prints its figures, and asserts none of them.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -12,6 +12,8 @@ use crate::renew::renew;
 use crate::rollout::{
     MANIFEST, Running, api_server_flag, assert_usable, assert_verified, enable, succeeds,
 };
+use crate::rotate_ca::laptop::Laptop;
+use crate::rotate_ca::scene::Scene;
 use crate::traffic::Traffic;
 
 /// Asks a URL five times a second, each time on a new connection, until the cluster is destroyed.
@@ -87,6 +89,27 @@ fn renew_on_three_nodes() {
         println!("renew --all --control-plane took {:.1?}", start.elapsed());
         traffic.assert_no_outage();
     }
+}
+
+#[test]
+fn rotate_ca_on_three_nodes() {
+    let _cluster = Cluster::stacked(&[W1, W2]);
+    let _scene = Scene::set_up(W2);
+    // Kubelets are slow to see new pods for a minute after `enable` has restarted the API server.
+    succeeds(&from_nodes("list"));
+    let (laptop, api_server) = (Laptop::new(), Watcher::start(CP, "6443/readyz", "200"));
+    let mut total = Duration::ZERO;
+    for (stage, kubeconfig) in [("prepare", "old"), ("switch", "next"), ("finish", "next")] {
+        let start = Instant::now();
+        laptop.succeeds(&format!("{stage} --write-kubeconfig next"), kubeconfig);
+        let took = start.elapsed();
+        total += took;
+        println!(
+            "{stage} took {took:.1?}, and the API server was away for {:.1?}",
+            api_server.longest_gap()
+        );
+    }
+    println!("the three stages took {total:.1?}");
 }
 
 impl Watcher {

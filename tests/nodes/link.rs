@@ -94,7 +94,7 @@ mod extended {
                 alerts: &[REFUSED, "KubeletCertsCertificateUnusable apiserver-kubelet-client cp UntrustedIssuer"] },
             Case { place: &WORKERS_CA, fault: FromAnotherCa, effect: NoLogs, check_says: "ApiServerRefused", status_says: "no: ca: it is not the CA",
                 alerts: &["KubeletCertsCertificateUnusable ca w1 UntrustedIssuer"] },
-            Case { place: &CA, fault: NearItsEnd, effect: None, check_says: "Changing the CA", status_says: "Changing the CA",
+            Case { place: &CA, fault: NearItsEnd, effect: None, check_says: "rotate-ca prepare", status_says: "rotate-ca prepare",
                 alerts: &["KubeletCertsAuthorityEnding ca"] },
             Case { place: &CA, fault: Expired, effect: NoApi, check_says: "401", status_says: "no: ca: it expired",
                 alerts: &["KubeletCertsCertificateUnusable ca cp Expired"] },

@@ -18,6 +18,7 @@ mod reader;
 mod readme;
 mod renew;
 mod rollout;
+mod rotate_ca;
 mod scrapers;
 mod sidecar;
 mod traffic;

@@ -10,7 +10,7 @@ use crate::traffic::Traffic;
 
 const PKI: &str = "/var/lib/kubelet/pki";
 /// Shell functions that print a certificate or its key, from a file of any kind.
-const FUNCTIONS: &str = r#"
+pub const FUNCTIONS: &str = r#"
     all() { ls /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt /etc/kubernetes/*.conf \
         /var/lib/kubelet/pki/*-current.pem 2>/dev/null | grep -v 'ca.crt$\|kubelet.conf$'; }
     embedded() { sed -n "s/ *client-$1-data: //p" $2 | base64 -d; }

@@ -54,8 +54,13 @@ pub fn fails(words: &str, complaint: &str) -> String {
 
 impl Running {
     pub fn start(words: &str) -> Self {
+        Self::of(&format!("{} {words}", binary()))
+    }
+
+    /// The same for a whole command line.
+    pub fn of(line: &str) -> Self {
         // Tests that are started in the background have SIGINT ignored.
-        let mut command = outside(&format!("env --default-signal=INT {} {words}", binary()));
+        let mut command = outside(&format!("env --default-signal=INT {line}"));
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self { child, lines }

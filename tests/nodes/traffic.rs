@@ -29,21 +29,31 @@ impl Traffic {
             let server = format!("--server https://{}:6443", node.address());
             let words =
                 format!("{server} annotate --overwrite namespace default {}=CALL", node.name);
-            (format!("the API on {}", node.name), words)
+            (format!("the API on {}", node.name), vec![words])
         };
-        let log = ("the log".to_owned(), format!("-n kube-system logs --tail 1 {pod}"));
+        let log = format!("-n kube-system logs --tail 1 {pod}");
         // After a restart of the API server, its kubelet is slow to report its pods.
         let is_ready = format!("-n kube-system wait --for=condition=Ready --timeout=5s pod/{pod}");
-        until("the log can be read", || try_kubectl(&is_ready).and(try_kubectl(&log.1)).is_some());
-        let is_stopped = Arc::new(AtomicBool::new(false));
-        let start = |(name, words): (String, String)| {
-            let is_stopped = is_stopped.clone();
-            (name, std::thread::spawn(move || keep_calling(&words, &is_stopped)))
+        until("the log can be read", || try_kubectl(&is_ready).and(try_kubectl(&log)).is_some());
+        Self::of(api_servers.iter().map(write).chain([("the log".to_owned(), vec![log])]))
+    }
+
+    /// One asks these API servers in turn until one answers, as a load balancer would.
+    pub fn to_any(api_servers: &[Node]) -> Self {
+        let read = |node: &Node| {
+            format!("--server https://{}:6443 get --raw /api/v1/nodes", node.address())
         };
-        Self {
-            clients: api_servers.iter().map(write).chain([log]).map(start).collect(),
-            is_stopped,
-        }
+        Self::of([("either API server".to_owned(), api_servers.iter().map(read).collect())])
+    }
+
+    /// Each client has a name, and the calls of which one has to succeed.
+    fn of(clients: impl IntoIterator<Item = (String, Vec<String>)>) -> Self {
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let start = |(name, calls): (String, Vec<String>)| {
+            let is_stopped = is_stopped.clone();
+            (name, std::thread::spawn(move || keep_calling(&calls, &is_stopped)))
+        };
+        Self { clients: clients.into_iter().map(start).collect(), is_stopped }
     }
 
     /// The API may never fail. A log cannot be read for a moment while its kubelet restarts.
@@ -70,16 +80,18 @@ impl Drop for Traffic {
     }
 }
 
-fn keep_calling(words: &str, is_stopped: &AtomicBool) -> Tally {
+fn keep_calling(calls: &[String], is_stopped: &AtomicBool) -> Tally {
     let (mut tally, mut in_a_row) = (Tally::default(), 0);
     while !is_stopped.load(Ordering::Relaxed) {
-        let words = words.replace("CALL", &tally.calls.to_string());
-        let output = run(&mut outside(&format!("kubectl --request-timeout=10s {words}")));
-        in_a_row = if output.status.success() { 0 } else { in_a_row + 1 };
         tally.calls += 1;
-        tally
-            .failures
-            .extend((in_a_row > 0).then(|| format!("call {}: {}", tally.calls, text(&output))));
+        let failure = |words: &String| {
+            let words = words.replace("CALL", &tally.calls.to_string());
+            let output = run(&mut outside(&format!("kubectl --request-timeout=10s {words}")));
+            (!output.status.success()).then(|| format!("call {}: {}", tally.calls, text(&output)))
+        };
+        let failed = calls.iter().map(failure).collect::<Option<String>>();
+        in_a_row = if failed.is_some() { in_a_row + 1 } else { 0 };
+        tally.failures.extend(failed);
         tally.longest_run = tally.longest_run.max(in_a_row);
         std::thread::sleep(Duration::from_millis(400));
     }

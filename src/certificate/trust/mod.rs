@@ -111,6 +111,16 @@ impl Trust {
         }
     }
 
+    /// Whether the key of one of these CAs has made this signature.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.certificates().filter_map(|der| syntax::parse(der).ok()).any(|ca| {
+            let mut algorithms = self.algorithms.all.iter().copied();
+            algorithms
+                .any(|it| signature::verify([it].into_iter(), &ca, message, signature).is_ok())
+        })
+    }
+
     /// Checks a TLS server's proof that it has the key of `leaf`, whatever else `leaf` says.
     #[cfg(feature = "cli")]
     pub(crate) fn verify_handshake(
@@ -131,6 +141,12 @@ impl Trust {
             verified => verified,
         }
     }
+}
+
+/// The CAs in a PEM text.
+#[cfg(feature = "cli")]
+pub(crate) fn parse_bundle(text: &str) -> Result<Trust, Error> {
+    Trust::new(Blocks::parse(text)?.certificates, &crate::crypto::provider())
 }
 
 impl PartialEq for Trust {

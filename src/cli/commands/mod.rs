@@ -12,6 +12,7 @@ mod places;
 mod plan;
 mod renew;
 mod report;
+mod rotate_ca;
 mod run;
 mod status;
 
@@ -67,6 +68,7 @@ pub(super) enum Command {
     Enable(enable::Enable),
     Disable(disable::Disable),
     Renew(renew::Renew),
+    RotateCa(rotate_ca::RotateCa),
     Status(status::Show),
     Bootstrap(bootstrap::Bootstrap),
     /// What `enable`, `disable` and `renew` run in a pod on each node
@@ -133,7 +135,11 @@ impl Command {
             Self::List(list) => list.look.from_nodes,
             _ => matches!(
                 self,
-                Self::RolloutAgent { .. } | Self::Enable(_) | Self::Disable(_) | Self::Renew(_)
+                Self::RolloutAgent { .. }
+                    | Self::Enable(_)
+                    | Self::Disable(_)
+                    | Self::Renew(_)
+                    | Self::RotateCa(_)
             ),
         }
     }
@@ -178,6 +184,7 @@ impl Command {
             Self::Enable(enable) => return Box::pin(enable.run()).await,
             Self::Disable(disable) => return Box::pin(disable.run()).await,
             Self::Renew(renew) => return Box::pin(renew.run()).await,
+            Self::RotateCa(rotation) => return Box::pin(rotation.run()).await,
             Self::RolloutAgent { task } => return Box::pin(host::agent::run(&task)).await,
             Self::Status(status) => return Box::pin(status.run()).await,
             Self::Bootstrap(bootstrap) => return Box::pin(bootstrap.run()).await,

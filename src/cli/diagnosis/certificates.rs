@@ -337,7 +337,7 @@ mod tests {
                 record(Ca, Nothing, 3650, 89),
                 Expiring,
                 false,
-                "Changing the CA",
+                "rotate-ca prepare",
             ),
             ("a CA that nothing is from", spare, Ready, false, "another CA of its bundle"),
             ("a platform's, on time", record(ApiServer, Platform, 30, 10), Ready, false, ""),
@@ -392,7 +392,7 @@ mod tests {
                 stale_and_ending,
                 Expiring,
                 false,
-                "Changing the CA",
+                "rotate-ca prepare",
             ),
             ("only inferred", inferred, Expired, false, "if it was made with"),
         ] {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::answer::Answer;
 use super::certificates::{Certificates, Judged};
+use super::cure::Cure;
 use super::problems::{Problem, Problems};
 use super::report::Report;
 use super::verification::Verification;
@@ -88,8 +89,12 @@ impl Report {
         for judged in running_out.iter().filter(|it| it.verdict.is_ready()) {
             problems.add_short_lived(judged, self.now);
         }
-        if let Some(change) = self.assumed.change_of_authority() {
-            problems.add_change_of_authority(change);
+        if let Some(progress) = self.assumed.facts.ca_change {
+            let message = format!("a change of CA is under way: {}", progress.describe(self.now));
+            let cure = Cure::RotateCa(progress.next().unwrap_or(progress.stage));
+            problems.add_change_of_authority(message, cure);
+        } else if let Some(change) = self.assumed.change_of_authority() {
+            problems.add_change_of_authority(change, Cure::FinishTheChange);
         }
         problems.in_order(self.assumed.facts.distribution)
     }

@@ -3,7 +3,7 @@
 use super::renewal;
 use crate::certificate::Fault;
 use crate::cli::view::{
-    Distribution, Fix, Holder, Issuer, NODE_NAME_FLAG, Record, Refusal, Renewer, Role,
+    CaStage, Distribution, Fix, Holder, Issuer, NODE_NAME_FLAG, Record, Refusal, Renewer, Role,
 };
 use crate::{Certificate, Reason, node};
 
@@ -68,6 +68,8 @@ pub(crate) enum Cure {
     PutBackAuthority,
     /// The cluster trusts more than one CA.
     FinishTheChange,
+    /// `rotate-ca` has this stage to run next.
+    RotateCa(CaStage),
     /// The API server checks the name in the subject.
     NodesOwnSubject,
     /// A node that runs no stock kubelet has asked under another identity than its own.
@@ -311,6 +313,9 @@ impl Cure {
             Self::PutBackAuthority => fix
                 .say("Put the right CA back into that file, from another node or a backup.")
                 .say("Restart the kubelet, and on a control-plane node the control plane too."),
+            Self::RotateCa(stage) => fix
+                .run("See what is left, and what would break", "kubelet-certs rotate-ca status")
+                .run("Go on. This shows its plan first", format!("kubelet-certs rotate-ca {stage}")),
             Self::FinishTheChange => fix
                 .run("See which certificates are still from the old CA", "kubelet-certs list --from-nodes")
                 .say("Replace each of them, and only then drop the old CA."),

@@ -94,8 +94,8 @@ impl<'a> Problems<'a> {
         self.add(Place(Urgency::Warning, record.role, Reason::Expiring, cure), judged, message);
     }
 
-    pub(super) fn add_change_of_authority(&mut self, message: String) {
-        let place = Place(Urgency::Warning, Role::Ca, Reason::Ready, Cure::FinishTheChange);
+    pub(super) fn add_change_of_authority(&mut self, message: String, cure: Cure) {
+        let place = Place(Urgency::Warning, Role::Ca, Reason::Ready, cure);
         let subject = Subject::Other(Role::Ca.to_string(), message);
         self.0.entry((place, None)).or_default().push(subject);
     }

@@ -15,7 +15,9 @@ pub(super) fn of(role: Role, distribution: Distribution) -> Fix {
         (Role::KubeletServing, _) if distribution.issuer() == Issuer::File => {
             of_kubelet(distribution)
         }
-        (Role::KubeletServing, _) if !distribution.runs_our_pods() => distribution.kubelet_setting(),
+        (Role::KubeletServing, _) if !distribution.runs_our_pods() => {
+            distribution.kubelet_setting()
+        }
         (Role::KubeletServing, _) => fix
             .say("Replace the file and restart the kubelet, or remove tlsCertFile and go on.")
             .then(distribution.kubelet_setting()),
@@ -23,16 +25,15 @@ pub(super) fn of(role: Role, distribution: Distribution) -> Fix {
             .run("If it is a copy of admin.conf, and that is due too, renew it", CONTROL_PLANE)
             .say("Get a new copy of your kubeconfig."),
         (Role::Kubeconfig, _) => fix.say("Get a new kubeconfig from whoever gave you this one."),
-        _ if distribution.control_plane_renewer() == Renewer::Platform => {
-            fix.say("The platform manages it, so follow its way of rotating the cluster's credentials.")
-        }
-        (Role::Ca, _) if is_ours || distribution == Distribution::Other => fix.say(
-            "No command renews a CA. Change it by \"Changing the CA\" in docs/change-ca.md, while the \
-             old one is still valid.",
+        _ if distribution.control_plane_renewer() == Renewer::Platform => fix.say(
+            "The platform manages it, so follow its way of rotating the cluster's credentials.",
         ),
-        _ if role.is_authority() => {
-            fix.say("Replace that CA and all that it has signed, as the distribution's manual says.")
-        }
+        (Role::Ca, _) if distribution.allows_enable() => fix.run(
+            "Change it while it is still valid. This is the first of three stages",
+            "kubelet-certs rotate-ca prepare",
+        ),
+        _ if role.is_authority() => fix
+            .say("Replace that CA and all that it has signed, as the distribution's manual says."),
         (_, Some(its_own_way)) => its_own_way,
         (Role::ApiServerKubeletClient, _) if is_ours => fix
             .run(WITH_THE_OTHERS, CONTROL_PLANE)

@@ -25,6 +25,7 @@ pub(crate) fn facts(command_lines: &[&str]) -> Facts {
         kubelet_config: Ok(None),
         kubeadm_config: Ok(None),
         workloads: Ok(Default::default()),
+        ca_change: None,
         configured_scrapers: None,
     }
 }

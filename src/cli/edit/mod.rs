@@ -15,8 +15,9 @@ use document::Key::{Index, Name};
 
 /// The API server's flag, without its dashes.
 pub(crate) const CA_FLAG: &str = "kubelet-certificate-authority";
+/// The controller manager's.
+pub(crate) const SIGNER_FLAG: &str = "cluster-signing-cert-file";
 const BOOTSTRAP: &[Key<'_>] = &[Name("serverTLSBootstrap")];
-const EXTRA_ARGS: &[Key<'_>] = &[Name("apiServer"), Name("extraArgs")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +28,18 @@ pub(crate) enum Setting {
     ManifestFlag,
     /// The same flag, in kubeadm's ClusterConfiguration.
     KubeadmFlag,
+    /// `--cluster-signing-cert-file`, in the controller manager's static pod.
+    ManifestSigner,
+    /// The same flag, in kubeadm's ClusterConfiguration.
+    KubeadmSigner,
+}
+
+/// A flag of a program of the control plane.
+struct Flag {
+    name: &'static str,
+    program: &'static str,
+    /// Where kubeadm's ClusterConfiguration has that program's flags.
+    extra_args: [Key<'static>; 2],
 }
 
 /// Whether a value that [`Setting::read`] gave turns its setting on.
@@ -62,7 +75,7 @@ impl Setting {
         let Some(entry) = document.get(&place.entry) else { return Ok(Value::Null) };
         Ok(match place.form {
             Form::Bare => entry.clone(),
-            Form::Word => json!(entry.as_str().and_then(flag_value)),
+            Form::Word => json!(entry.as_str().and_then(|word| self.flag().value_in(word))),
             Form::NameAndValue => entry["value"].clone(),
         })
     }
@@ -73,19 +86,21 @@ impl Setting {
             return Ok(text.to_owned());
         }
         let document = Document::parse(text)?;
-        let Place { entry, form } = self.place(&document)?;
+        let (Place { entry, form }, flag) = (self.place(&document)?, self.flag());
         let edited = match (value, form) {
-            (Value::Null, _) if self == Self::KubeadmFlag && has_one_extra_arg(&document) => {
-                document.remove(EXTRA_ARGS)?
+            (Value::Null, _)
+                if self.is_kubeadms() && has_one_entry(&document, &flag.extra_args) =>
+            {
+                document.remove(&flag.extra_args)?
             }
             (Value::Null, _) => document.remove(&entry)?,
             (_, Form::Bare) => document.set(&entry, value.clone())?,
             (_, Form::Word) => {
                 let path = value.as_str().unwrap_or_default();
-                document.set(&entry, json!(format!("--{CA_FLAG}={path}")))?
+                document.set(&entry, json!(format!("--{}={path}", flag.name)))?
             }
             (_, Form::NameAndValue) => {
-                document.set(&entry, json!({"name": CA_FLAG, "value": value}))?
+                document.set(&entry, json!({"name": flag.name, "value": value}))?
             }
         };
         let edited = edited.into_text();
@@ -98,8 +113,8 @@ impl Setting {
     fn place(self, document: &Document) -> Result<Place, Error> {
         let kind = match self {
             Self::ServerTlsBootstrap => "KubeletConfiguration",
-            Self::ManifestFlag => "Pod",
-            Self::KubeadmFlag => "ClusterConfiguration",
+            Self::ManifestFlag | Self::ManifestSigner => "Pod",
+            Self::KubeadmFlag | Self::KubeadmSigner => "ClusterConfiguration",
         };
         if document.get(&[Name("kind")]).is_none_or(|found| found != kind) {
             return Err(Error::invalid(format!(
@@ -108,9 +123,29 @@ impl Setting {
         }
         match self {
             Self::ServerTlsBootstrap => Ok(Place { entry: BOOTSTRAP.to_vec(), form: Form::Bare }),
-            Self::ManifestFlag => place_in_manifest(document),
-            Self::KubeadmFlag => place_in_cluster_configuration(document),
+            _ if self.is_kubeadms() => place_in_cluster_configuration(document, &self.flag()),
+            _ => place_in_manifest(document, &self.flag()),
         }
+    }
+
+    fn is_kubeadms(self) -> bool {
+        matches!(self, Self::KubeadmFlag | Self::KubeadmSigner)
+    }
+
+    fn flag(self) -> Flag {
+        let (name, program, section) = match self {
+            Self::ManifestSigner | Self::KubeadmSigner => {
+                (SIGNER_FLAG, "kube-controller-manager", "controllerManager")
+            }
+            _ => (CA_FLAG, "kube-apiserver", "apiServer"),
+        };
+        Flag { name, program, extra_args: [Name(section), Name("extraArgs")] }
+    }
+}
+
+impl Flag {
+    fn value_in<'a>(&self, word: &'a str) -> Option<&'a str> {
+        word.strip_prefix("--")?.strip_prefix(self.name)?.strip_prefix('=')
     }
 }
 
@@ -128,26 +163,27 @@ enum Form {
     NameAndValue,
 }
 
-fn place_in_manifest(document: &Document) -> Result<Place, Error> {
+fn place_in_manifest(document: &Document, flag: &Flag) -> Result<Place, Error> {
+    let program = flag.program;
     let containers = [Name("spec"), Name("containers")];
-    let index = items(document, &containers).iter().position(|it| it["name"] == "kube-apiserver");
+    let index = items(document, &containers).iter().position(|it| it["name"] == program);
     let index = index.ok_or_else(|| {
-        Error::invalid("it has no container named kube-apiserver; make the change by hand")
+        Error::invalid(format!("it has no container named {program}; make the change by hand"))
     })?;
     let list = |name| [containers.as_slice(), &[Index(index), Name(name)]].concat();
     let (command, args) = (list("command"), list("args"));
 
     let words = items(document, &command).iter().chain(items(document, &args));
     let words = words.filter_map(Value::as_str).collect::<Vec<_>>();
-    // A word that is added after a shell's script would be no flag of the API server.
-    let is_direct = words.iter().any(|word| word.rsplit('/').next() == Some("kube-apiserver"));
-    if !is_direct || words.iter().any(|word| word.strip_prefix("--") == Some(CA_FLAG)) {
-        return Err(Error::invalid(
-            "its command is not kube-apiserver and --flag=value words; make the change by hand",
-        ));
+    // A word that is added after a shell's script would be no flag of the program.
+    let is_direct = words.iter().any(|word| word.rsplit('/').next() == Some(program));
+    if !is_direct || words.iter().any(|word| word.strip_prefix("--") == Some(flag.name)) {
+        return Err(Error::invalid(format!(
+            "its command is not {program} and --flag=value words; make the change by hand"
+        )));
     }
     let existing = |list: &[Key<'static>]| {
-        let is_flag = |word: &Value| word.as_str().and_then(flag_value).is_some();
+        let is_flag = |word: &Value| word.as_str().and_then(|it| flag.value_in(it)).is_some();
         let index = items(document, list).iter().rposition(is_flag)?;
         Some([list, &[Index(index)]].concat())
     };
@@ -158,23 +194,24 @@ fn place_in_manifest(document: &Document) -> Result<Place, Error> {
     Ok(Place { entry, form: Form::Word })
 }
 
-fn place_in_cluster_configuration(document: &Document) -> Result<Place, Error> {
+fn place_in_cluster_configuration(document: &Document, flag: &Flag) -> Result<Place, Error> {
+    let extra_args = flag.extra_args.as_slice();
     match document.get(&[Name("apiVersion")]).and_then(Value::as_str) {
         Some("kubeadm.k8s.io/v1beta3") => {
-            Ok(Place { entry: [EXTRA_ARGS, &[Name(CA_FLAG)]].concat(), form: Form::Bare })
+            Ok(Place { entry: [extra_args, &[Name(flag.name)]].concat(), form: Form::Bare })
         }
         Some("kubeadm.k8s.io/v1beta4" | "kubeadm.k8s.io/v1") => {
-            let arguments = items(document, EXTRA_ARGS);
-            let index = arguments.iter().rposition(|argument| argument["name"] == CA_FLAG);
-            let entry = [EXTRA_ARGS, &[Index(index.unwrap_or(arguments.len()))]].concat();
+            let arguments = items(document, extra_args);
+            let index = arguments.iter().rposition(|argument| argument["name"] == flag.name);
+            let entry = [extra_args, &[Index(index.unwrap_or(arguments.len()))]].concat();
             Ok(Place { entry, form: Form::NameAndValue })
         }
         _ => Err(Error::invalid("it is not of v1beta3, v1beta4 or v1; make the change by hand")),
     }
 }
 
-fn has_one_extra_arg(document: &Document) -> bool {
-    match document.get(EXTRA_ARGS) {
+fn has_one_entry(document: &Document, path: &[Key<'_>]) -> bool {
+    match document.get(path) {
         Some(Value::Array(arguments)) => arguments.len() == 1,
         Some(Value::Object(arguments)) => arguments.len() == 1,
         _ => false,
@@ -183,8 +220,4 @@ fn has_one_extra_arg(document: &Document) -> bool {
 
 fn items<'a>(document: &'a Document, path: &[Key<'_>]) -> &'a [Value] {
     document.get(path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-}
-
-fn flag_value(word: &str) -> Option<&str> {
-    word.strip_prefix("--")?.strip_prefix(CA_FLAG)?.strip_prefix('=')
 }

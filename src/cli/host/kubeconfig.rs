@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use super::root::Root;
 use crate::certificate::pem::Blocks;
-use crate::certificate::{Pair, Trust};
+use crate::certificate::{Pair, Trust, parse_bundle};
 use crate::cli::edit;
 use crate::cluster::Source;
 use crate::{Certificate, Error, crypto, files};
@@ -100,10 +100,6 @@ impl Kubeconfig {
             None => None,
         })
     }
-}
-
-pub(super) fn parse_bundle(text: &str) -> Result<Trust, Error> {
-    Trust::new(Blocks::parse(text)?.certificates, &crypto::provider())
 }
 
 pub(super) const AUTHORITY: &str = "certificate-authority";

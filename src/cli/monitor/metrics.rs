@@ -5,6 +5,7 @@ use prometheus::Registry;
 use super::controller::{NodeView, View};
 use crate::cli::diagnosis::{Answer, Verification};
 use crate::cli::gauges::{self, CertificateView, Family, Series};
+use crate::cli::view::CaProgress;
 use crate::clock;
 
 pub(super) fn register(
@@ -17,7 +18,7 @@ pub(super) fn register(
     registry.register(Box::new(crate::metrics::build_info()?))
 }
 
-const FAMILIES: [Family<View>; 9] = [
+const FAMILIES: [Family<View>; 10] = [
     Family {
         name: "kubelet_certs_node_state",
         help: "1 for the node's reason.",
@@ -74,6 +75,18 @@ const FAMILIES: [Family<View>; 9] = [
         help: "1 for what came of having the API server read a pod's log.",
         labels: &["reason"],
         series: |view| view.log_probe.iter().map(|it| Series(vec![it.as_str()], 1.0)).collect(),
+    },
+    Family {
+        name: "kubelet_certs_ca_change_timestamp_seconds",
+        help: "While a change of CA is under way, when its latest stage was begun or completed.",
+        labels: &["stage", "state"],
+        series: |view| {
+            let series = |it: &CaProgress| {
+                let state = if it.is_complete { "complete" } else { "begun" };
+                Series(vec![it.stage.as_str(), state], it.since as f64)
+            };
+            view.ca_change.iter().map(series).collect()
+        },
     },
     Family {
         name: "kubelet_certs_monitor_ready",

@@ -7,6 +7,7 @@ use kube::api::{GetParams, ListParams};
 use serde::Deserialize;
 
 use super::addons::keep_believed_approvers;
+use super::ca_change::read_progress;
 use super::config_map::{config_map, read_yaml};
 use super::control_plane::{Component, read_component_pods};
 use super::flagz::read_flagz;
@@ -21,12 +22,13 @@ use crate::text;
 pub(crate) async fn read_facts(api: &Api) -> Facts {
     // From the API server's cache: in etcd, it would have to decode every Node to match a label.
     let labelled = ListParams::default().labels(CONTROL_PLANE_LABEL).match_any();
-    let (version, control_plane, kubelet_config, kubeadm_config, workloads) = tokio::join!(
+    let (version, control_plane, kubelet_config, kubeadm_config, workloads, ca_change) = tokio::join!(
         read_version(api),
         list_nodes(api, labelled),
         read_yaml(api, "kubelet-config", "kubelet"),
         read_yaml(api, "kubeadm-config", "ClusterConfiguration"),
         read_workloads(api),
+        read_progress(api),
     );
     let version = version.map_err(Unread::from);
     // A worker may report what it likes, so one is asked only if the control plane has no Node.
@@ -81,6 +83,7 @@ pub(crate) async fn read_facts(api: &Api) -> Facts {
         kubeadm_config,
         workloads,
         configured_scrapers: None,
+        ca_change,
     }
 }
 

@@ -2,9 +2,11 @@
 
 mod addons;
 mod assumptions;
+mod ca_change;
 mod certificates;
 mod config_map;
 mod control_plane;
+mod dependents;
 mod dial;
 mod facts;
 mod flagz;
@@ -20,7 +22,11 @@ mod targets;
 
 pub(crate) use addons::{INVENTORY, read_approver};
 pub(crate) use assumptions::read_assumptions;
+pub(crate) use ca_change::{
+    CLIENT_CAS, CLIENT_CAS_KEY, CLUSTER_INFO, UPLOADED_CERTS, read_addon_pods, read_cluster_info,
+};
 pub(crate) use certificates::read_control_plane;
+pub(crate) use dependents::{Dependent, Dependents, Found, Issue, read_dependents, read_issued};
 pub(crate) use dial::Dialler;
 pub(crate) use facts::read_facts;
 pub(crate) use follow::{Follower, News};

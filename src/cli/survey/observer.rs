@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::addons::{read_approver, read_monitor};
+use super::ca_change;
 use super::control_plane::{self, read_component_pods};
 use super::facts::read_workloads;
 use super::relay::read_kubelet_settings;
@@ -41,6 +42,7 @@ pub(crate) struct Observer<'a> {
 pub(crate) struct Extras {
     pub(crate) monitor: bool,
     pub(crate) scrapers: bool,
+    pub(crate) ca: bool,
 }
 
 /// The nodes whose kubelets may be changed.
@@ -50,6 +52,7 @@ pub(crate) enum Chosen {
     Labelled(String),
     /// No other kubelet is asked anything.
     Named(Vec<String>),
+    AllBut(Vec<String>),
 }
 
 impl Observer<'_> {
@@ -67,6 +70,7 @@ impl Observer<'_> {
             authority: Arc::default(),
             budgets: BTreeMap::new(),
             unvouched: Default::default(),
+            ca: Default::default(),
         };
         self.refresh(&mut view).await?;
         self.refresh_scrapers(&mut view).await;
@@ -78,14 +82,17 @@ impl Observer<'_> {
         let selected = self.selected().await?;
         let renew = |object: NodeObject| {
             let earlier = view.node(&object.metadata.name);
-            let is_selected = selected.as_ref().is_none_or(|it| it.contains(&object.metadata.name));
+            let is_selected = match self.chosen {
+                Chosen::AllBut(names) => !names.contains(&object.metadata.name),
+                _ => selected.as_ref().is_none_or(|it| it.contains(&object.metadata.name)),
+            };
             Some(NodeView { is_selected, ..renewed(earlier, object) })
         };
         let mut nodes = self.client.list(&Selection::new(NODES), renew).await?;
         nodes.sort_by(|a, b| a.name().cmp(b.name()));
         let is_first_look = view.nodes.is_empty();
         view.nodes = nodes;
-        if let Chosen::Named(names) = self.chosen
+        if let Chosen::Named(names) | Chosen::AllBut(names) = self.chosen
             && let Some(name) = names.iter().find(|name| is_first_look && view.node(name).is_none())
         {
             return Err(Error::invalid(format!(
@@ -103,6 +110,9 @@ impl Observer<'_> {
         self.refresh_control_plane(view).await?;
         self.refresh_addons(view).await?;
         self.refresh_budgets(view).await?;
+        if self.extras.ca {
+            ca_change::refresh(self.client, &mut view.ca).await?;
+        }
         self.ask_kubelets(view, |node| node.serving == Serving::Unknown).await;
         Ok(())
     }
@@ -192,7 +202,10 @@ impl Observer<'_> {
                 _ => {}
             }
         };
-        let counts = |node: &NodeView| node.is_selected || !matches!(self.chosen, Chosen::Named(_));
+        // In a change of CA, the agents see what each kubelet serves.
+        let counts = |node: &NodeView| {
+            !self.extras.ca && (node.is_selected || !matches!(self.chosen, Chosen::Named(_)))
+        };
         let due =
             view.nodes.iter_mut().filter(|node| !node.is_down && counts(node) && is_due(node));
         stream::iter(due).for_each_concurrent(KUBELETS_AT_ONCE, ask).await;
@@ -217,7 +230,7 @@ impl Observer<'_> {
 
     async fn selected(&self) -> Result<Option<HashSet<String>>, Error> {
         let selector = match self.chosen {
-            Chosen::All => return Ok(None),
+            Chosen::All | Chosen::AllBut(_) => return Ok(None),
             Chosen::Named(names) => return Ok(Some(names.iter().cloned().collect())),
             Chosen::Labelled(selector) => selector,
         };

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::access::Access;
+use super::ca::{CaReport, Standing};
 use super::renewal::Renewed;
-use super::work::{Component, Work};
+use super::work::{Change, Component, Work};
 use crate::text;
 
 /// Kubernetes cuts a termination message off after this many bytes.
@@ -27,6 +28,8 @@ pub(crate) enum Outcome {
     Unchanged,
     /// The new certificates work, and the old keys are deleted.
     Renewed(Renewed),
+    /// Its part in a change of CA is done, as far as it can be.
+    Ca(CaReport),
     /// The kubelet has a `tlsCertFile`, and is left alone.
     OwnCertificate { file: String },
     /// Nothing was changed.
@@ -47,13 +50,27 @@ pub(crate) enum Inspection {
     Obstructed { reason: String },
     /// The kubelet has a `tlsCertFile`, and is to be left alone.
     OwnCertificate { file: String },
+    /// For a change of CA: where it stands, and what any part of that needs or what is in the way.
+    Stands(Standing, Result<Access, String>),
+}
+
+impl Inspection {
+    fn answers((inspection, change): (&Self, &Change)) -> bool {
+        match inspection {
+            Self::Obstructed { .. } => true,
+            Self::Stands(..) => change.ca_task().is_some(),
+            Self::Possible(_) | Self::OwnCertificate { .. } => change.ca_task().is_none(),
+        }
+    }
 }
 
 impl Outcome {
     /// Whether an honest agent could give it for this work.
     pub(crate) fn answers(&self, work: &Work) -> bool {
         match (self, work) {
-            (Self::Inspected(found), Work::Inspect(changes)) => found.len() == changes.len(),
+            (Self::Inspected(found), Work::Inspect(changes)) => {
+                found.len() == changes.len() && found.iter().zip(changes).all(Inspection::answers)
+            }
             (Self::Inspected(_), Work::Make(_)) => false,
             (Self::NeedsFolders(_) | Self::Refused { .. }, _)
             | (Self::Undone { .. } | Self::Stuck { .. }, Work::Make(_)) => true,
@@ -62,7 +79,10 @@ impl Outcome {
                 change.renewal().is_some()
                     && renewed.certificates.iter().all(|it| it.role.is_kubelets() == is_for_kubelet)
             }
-            (_, Work::Make(change)) => change.renewal().is_none(),
+            (Self::Ca(report), Work::Make(change)) => {
+                change.ca_task().is_some_and(|task| report.product.answers(&task.work))
+            }
+            (_, Work::Make(change)) => change.is_edit(),
             (_, Work::Inspect(_) | Work::Read(_)) => false,
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::ca::{CaTask, CaWork};
 use super::renewal::{Issuance, Renewal};
 use crate::cli::edit::Setting;
 
@@ -82,7 +83,7 @@ pub(crate) enum Program {
         /// No other server takes over, so nothing is gained by waiting for it to drain.
         is_alone: bool,
     },
-    /// All of kubeadm's static pods, for a renewal. The API server is not restarted.
+    /// All of kubeadm's static pods, for a renewal or a change of CA.
     ControlPlane(Issuance),
 }
 
@@ -122,6 +123,8 @@ pub(crate) enum Expectation {
     Unverified,
     /// It uses new keys and certificates. No setting is edited.
     Renewed(Renewal),
+    /// It has done its part in a change of CA.
+    Ca(Box<CaTask>),
 }
 
 impl Work {
@@ -148,6 +151,11 @@ impl Change {
         Self { program, edits: Vec::new(), expects, is_first_edit: false }
     }
 
+    pub(crate) fn of_ca(program: Program, task: CaTask) -> Self {
+        let expects = Expectation::Ca(Box::new(task));
+        Self { program, edits: Vec::new(), expects, is_first_edit: false }
+    }
+
     pub(crate) fn component(&self) -> Component {
         match self.program {
             Program::Kubelet { .. } => Component::Kubelet,
@@ -156,7 +164,31 @@ impl Change {
     }
 
     pub(crate) fn restarts(&self, component: Component) -> bool {
-        self.component() == component && !matches!(self.program, Program::ControlPlane(_))
+        let restarts = match (&self.program, self.ca_task().map(|it| &it.work)) {
+            (Program::ControlPlane(_), Some(CaWork::Trust { restart, .. })) => restart.is_some(),
+            (Program::ControlPlane(_), _) | (_, Some(CaWork::Look)) => false,
+            _ => true,
+        };
+        restarts && self.component() == component
+    }
+
+    /// Whether it restarts an API server while no other takes over.
+    pub(crate) fn stops_the_api(&self) -> bool {
+        match (&self.program, self.ca_task().map(|it| &it.work)) {
+            (Program::ApiServer { is_alone, .. }, _) => *is_alone,
+            (_, Some(CaWork::Trust { restart: Some(restart), .. })) => restart.is_alone,
+            _ => false,
+        }
+    }
+
+    /// Whether it changes a setting.
+    pub(crate) fn is_edit(&self) -> bool {
+        matches!(self.expects, Expectation::Verified | Expectation::Unverified)
+    }
+
+    pub(crate) fn ca_task(&self) -> Option<&CaTask> {
+        let Expectation::Ca(task) = &self.expects else { return None };
+        Some(task)
     }
 
     pub(crate) fn renewal(&self) -> Option<&Renewal> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::addon::{Addon, Installed};
 use super::api_server::{ApiServer, NODE_NAME_FLAG};
+use super::ca_change::CaView;
 use super::command_line::{CommandLine, is_true};
 use super::kubeadm::ClusterConfiguration;
 use super::kubelet::Serving;
@@ -13,7 +14,7 @@ use super::scraper::{Scraper, ScraperEdit, ScraperOutcome};
 use super::template::Template;
 use super::tenants::Budget;
 use crate::cli::edit::is_on;
-use crate::cli::task::Component;
+use crate::cli::task::{Component, Standing};
 
 #[derive(Clone, Debug)]
 pub(crate) struct View {
@@ -37,6 +38,8 @@ pub(crate) struct View {
     pub(crate) budgets: BTreeMap<Arc<str>, Budget>,
     /// Nodes that show an API server, and are not of the control plane.
     pub(crate) unvouched: BTreeSet<String>,
+    /// Empty unless the plan is to change the CA.
+    pub(crate) ca: CaView,
 }
 
 /// A Node, and what is known of the programs on it.
@@ -56,6 +59,8 @@ pub(crate) struct NodeView {
     pub(crate) obstacles: Vec<(Component, String)>,
     /// How this run's renewals have ended here.
     pub(crate) renewals: Vec<(Component, Tried)>,
+    /// Where an agent has last seen it stand in a change of CA.
+    pub(crate) standings: Vec<(Component, Standing)>,
 }
 
 /// How a renewal has ended that has left its node working.
@@ -176,6 +181,21 @@ impl NodeView {
 
     pub(crate) fn renewal(&self, component: Component) -> Option<Tried> {
         self.renewals.iter().find(|(it, _)| *it == component).map(|(_, tried)| *tried)
+    }
+
+    pub(crate) fn standing(&self, component: Component) -> Option<Standing> {
+        self.standings.iter().find(|(it, _)| *it == component).map(|(_, standing)| *standing)
+    }
+
+    pub(crate) fn set_standing(&mut self, component: Component, standing: Option<Standing>) {
+        self.standings.retain(|(it, _)| *it != component);
+        self.standings.extend(standing.map(|it| (component, it)));
+    }
+
+    /// Its control plane if it has one, and then its kubelet.
+    pub(crate) fn components(&self) -> impl Iterator<Item = Component> + use<> {
+        let control_plane = self.node.is_control_plane.then_some(Component::ApiServer);
+        control_plane.into_iter().chain([Component::Kubelet])
     }
 
     /// The pods that a restart of its kubelet is known to lose, and why.

@@ -1,6 +1,7 @@
 //! What a cluster shows of its own settings, and what of them could not be read.
 
 use super::api_server::ApiServer;
+use super::ca_change::CaProgress;
 use super::distribution::Distribution;
 use super::kubeadm::{CERTIFICATES_DIR, ClusterConfiguration};
 use super::kubelet::KubeletSettings;
@@ -27,6 +28,8 @@ pub(crate) struct Facts {
     pub(crate) workloads: Result<Workloads, Unread>,
     /// `None` unless they were looked for, which takes wide rights.
     pub(crate) configured_scrapers: Option<Configured>,
+    /// A `rotate-ca` that has not ended. `None` too if its record may not be read.
+    pub(crate) ca_change: Option<CaProgress>,
 }
 
 impl Facts {

@@ -9,6 +9,12 @@ pub(crate) const KUBERNETES_DIR: &str = "/etc/kubernetes";
 /// Where kubeadm keeps the certificates, unless it is told otherwise.
 pub(crate) const CERTIFICATES_DIR: &str = "/etc/kubernetes/pki";
 
+/// Beside `ca.crt` while that holds two CAs, since the controller manager signs only from a file
+/// that holds one.
+pub(crate) const SIGNER_FILE: &str = "ca-signer.crt";
+/// `ca.crt` as it was before its CAs changed places. Its time shows when they came.
+pub(crate) const BEFORE_SWITCH: &str = "ca-before-switch.crt";
+
 /// The part of kubeadm's `ClusterConfiguration` that holds the API server's flags.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -5,6 +5,8 @@
 mod addon;
 mod api_server;
 mod bounded;
+mod ca_change;
+mod ca_pod;
 mod cluster;
 mod command_line;
 mod distribution;
@@ -35,13 +37,19 @@ mod workloads;
 pub(crate) use addon::{Addon, INSTALLED_RELEASE, Installed, is_rolled_out};
 pub(crate) use api_server::{ApiServer, NODE_NAME_FLAG};
 pub(crate) use bounded::lenient_time;
+pub(crate) use ca_change::{
+    AddonPod, CaChange, CaProgress, CaStage, CaView, ENDORSEMENT_KEY, KubeadmAddon,
+};
+pub(crate) use ca_pod::CaPod;
 pub(crate) use cluster::{Exposure, NodeView, Tried, View};
 pub(crate) use command_line::{CommandLine, is_true};
 pub(crate) use distribution::{ClusterSigns, Distribution, Issuer, Kubeadm};
 pub(crate) use facts::Facts;
 pub(crate) use fix::{Command, Fix, Step};
 pub(crate) use handshake::{Handshake, Probed};
-pub(crate) use kubeadm::{CERTIFICATES_DIR, ClusterConfiguration, KUBERNETES_DIR};
+pub(crate) use kubeadm::{
+    BEFORE_SWITCH, CERTIFICATES_DIR, ClusterConfiguration, KUBERNETES_DIR, SIGNER_FILE,
+};
 pub(crate) use kubelet::{KubeletSettings, Serving};
 #[cfg(test)]
 pub(crate) use node::NotReady;

@@ -1,5 +1,7 @@
 //! The text from which kubeadm writes a component's file, at each join and upgrade.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::certificate::KeyAlgorithm;
@@ -42,32 +44,44 @@ impl Template {
 
     /// How a `ClusterConfiguration` has kubeadm make certificates.
     pub(crate) fn issuance(&self) -> Result<Issuance, Error> {
-        let invalid = |field: &str, value: &str| {
-            let fault = format!("its {field} {} is not understood", text::quoted(value));
-            blame(self.component, Error::invalid(format!("{fault}; renew with kubeadm")))
-        };
         // Where the older gate is set, it wins.
         let gates = edit::field(&self.text, "featureGates").unwrap_or_default();
         let algorithm = match (gates["PublicKeysECDSA"].as_bool(), self.field(ALGORITHM)) {
             (Some(true), _) => KeyAlgorithm::EcdsaP256,
             (None, Some(name)) => {
-                KeyAlgorithm::named(&name).ok_or_else(|| invalid(ALGORITHM, &name))?
+                KeyAlgorithm::named(&name).ok_or_else(|| self.not_understood(ALGORITHM, &name))?
             }
             _ => KeyAlgorithm::default(),
         };
-        let lifetime = match self.field(LIFETIME) {
-            Some(span) => {
-                let lifetime = flags::duration(&span).ok().filter(|it| !it.is_zero());
-                lifetime.ok_or_else(|| invalid(LIFETIME, &span))?
-            }
-            None => Issuance::YEAR,
-        };
-        Ok(Issuance { algorithm, lifetime })
+        Ok(Issuance { algorithm, lifetime: self.span(LIFETIME)?.unwrap_or(Issuance::YEAR) })
+    }
+
+    /// How long it has kubeadm make a CA last.
+    pub(crate) fn ca_lifetime(&self) -> Result<Duration, Error> {
+        Ok(self.span("caCertificateValidityPeriod")?.unwrap_or(10 * Issuance::YEAR))
     }
 
     pub(crate) fn with_value(&self, value: &Value) -> Result<Self, Error> {
-        let text = setting(self.component).write(&self.text, value);
+        self.with(setting(self.component), value)
+    }
+
+    /// The same for any setting that the text can have.
+    pub(crate) fn with(&self, setting: Setting, value: &Value) -> Result<Self, Error> {
+        let text = setting.write(&self.text, value);
         Self::new(self.component, text.map_err(|error| blame(self.component, error))?)
+    }
+
+    fn span(&self, field: &str) -> Result<Option<Duration>, Error> {
+        let parse = |span: String| {
+            let parsed = flags::duration(&span).ok().filter(|it| !it.is_zero());
+            parsed.ok_or_else(|| self.not_understood(field, &span))
+        };
+        self.field(field).map(parse).transpose()
+    }
+
+    fn not_understood(&self, field: &str, value: &str) -> Error {
+        let fault = format!("its {field} {} is not understood", text::quoted(value));
+        blame(self.component, Error::invalid(format!("{fault}; correct it, or use kubeadm")))
     }
 }
 

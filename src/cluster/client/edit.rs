@@ -1,4 +1,4 @@
-//! Gives the user of a kubeconfig other credentials, and keeps all else that it says.
+//! Gives a kubeconfig other credentials or CAs, and keeps all else that it says.
 
 use std::path::Path;
 
@@ -25,16 +25,39 @@ pub(crate) fn with_embedded_pair(
     pair: &crate::certificate::Pair,
     authorities: Option<&str>,
 ) -> Result<Zeroizing<String>, Error> {
-    use base64::Engine;
-    let encode = |pem: &str| base64::engine::general_purpose::STANDARD.encode(pem);
     edited(path, text, |cluster, user| {
-        (user.client_certificate, user.client_key) = (None, None);
-        user.client_certificate_data = Some(encode(&pair.certificate.to_pem()));
-        user.client_key_data = Some(encode(&pair.key.to_pem()).into());
-        if let Some((cluster, authorities)) = cluster.zip(authorities) {
-            cluster.certificate_authority_data = Some(encode(authorities));
-        }
+        embed_pair(user, pair);
+        cluster.zip(authorities).into_iter().for_each(|(it, pem)| embed_authorities(it, pem));
     })
+}
+
+/// The same with these CAs embedded, and with its user as it is.
+#[cfg(feature = "cli")]
+pub(crate) fn with_authorities(
+    path: &Path,
+    text: &str,
+    authorities: &str,
+) -> Result<Zeroizing<String>, Error> {
+    edited(path, text, |cluster, _| {
+        cluster.into_iter().for_each(|it| embed_authorities(it, authorities));
+    })
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn embed_pair(user: &mut AuthInfo, pair: &crate::certificate::Pair) {
+    (user.client_certificate, user.client_key) = (None, None);
+    user.client_certificate_data = Some(encode(&pair.certificate.to_pem()));
+    user.client_key_data = Some(encode(&pair.key.to_pem()).into());
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn embed_authorities(cluster: &mut Cluster, pem: &str) {
+    (cluster.certificate_authority, cluster.certificate_authority_data) = (None, Some(encode(pem)));
+}
+
+#[cfg(feature = "cli")]
+fn encode(pem: &str) -> String {
+    base64::Engine::encode(&base64::engine::general_purpose::STANDARD, pem)
 }
 
 pub(super) fn naming(pair_file: &Path, user: AuthInfo) -> AuthInfo {
@@ -48,7 +71,7 @@ pub(super) fn naming(pair_file: &Path, user: AuthInfo) -> AuthInfo {
     }
 }
 
-pub(super) fn to_text(config: &Kubeconfig) -> Result<Zeroizing<String>, Error> {
+pub(crate) fn to_text(config: &Kubeconfig) -> Result<Zeroizing<String>, Error> {
     // By way of JSON's map, which sorts the keys as Go does. No error may quote a value.
     let sorted = serde_json::to_value(config).ok();
     // Each value stays on its key's line, where scripts look for it.

@@ -9,6 +9,8 @@ mod signer;
 
 pub use bootstrap::Bootstrap;
 #[cfg(feature = "cli")]
-pub(crate) use edit::{with_embedded_pair, with_pair_file};
+pub(crate) use edit::{
+    embed_authorities, embed_pair, to_text, with_authorities, with_embedded_pair, with_pair_file,
+};
 pub(crate) use kubeconfig::{Identity, NodeKubeconfig};
 pub(crate) use signer::ClientSigner;

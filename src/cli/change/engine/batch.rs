@@ -79,7 +79,27 @@ impl Session<'_> {
             if let Some(node) = self.view.node_mut(name) {
                 node.renewals.clear();
                 node.obstacles.clear();
+                node.standings.clear();
             }
+        }
+        let this_run = &mut self.view.ca.this_run;
+        (this_run.endorsed, this_run.callers_certificate) = (None, None);
+        this_run.recipients.clear();
+        Ok(())
+    }
+
+    /// Deletes the pods of a change of CA on nodes that are down or given up. When such a node came
+    /// back, its pod would do the work of a stage that may since have been undone.
+    pub(super) async fn withdraw_ca_pods(&self) -> Result<(), Error> {
+        let is_left = |pod: &OwnPod| {
+            let is_reached =
+                self.view.node(&pod.node).is_some_and(|it| it.is_selected && !it.is_down);
+            let changes_ca =
+                |it: Assignment| it.task.work.changes().iter().any(|it| it.ca_task().is_some());
+            !is_reached && pod::assignment_of(pod).is_some_and(changes_ca)
+        };
+        for name in pod::list_ours(&self.client, |pod| is_left(&pod).then_some(pod.name)).await? {
+            self.remove(&name, true).await?;
         }
         Ok(())
     }

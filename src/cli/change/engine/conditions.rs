@@ -24,6 +24,7 @@ impl Session<'_> {
             // A Deployment is gone as soon as it is deleted.
             Condition::Gone(_) => Ok(()),
             Condition::ApiServerReady(node) => self.await_mirror_pod(node, |it| it.is_ready).await,
+            Condition::Published(authorities, cas) => self.await_published(authorities, *cas).await,
         }
     }
 

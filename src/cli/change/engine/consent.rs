@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::step::{Action, Step};
-use crate::cli::task::Program;
+use crate::cli::task::Component;
 use crate::cli::view::View;
 
 #[derive(Default)]
@@ -35,19 +35,17 @@ fn items(step: &Step, view: &View) -> Vec<Item> {
         Action::EditTemplate(..)
         | Action::Install(_)
         | Action::Remove(_)
+        | Action::Ca(_)
         | Action::SwitchScraper(_)
         | Action::RestoreScraper(_) => vec![on(None)],
         Action::Change(changes) => {
             let mut items = Vec::new();
             for (node, change) in changes {
                 items.push(on(Some(node)));
-                match change.program {
-                    Program::ApiServer { is_alone: true, .. } => items.push(Item::NoApiServer),
-                    Program::ApiServer { .. } | Program::ControlPlane(_) => {}
-                    Program::Kubelet { .. } => {
-                        let lost = view.node(node).into_iter().flat_map(|it| it.rejected_pods());
-                        items.extend(lost.map(|(pod, _)| Item::LostPod(pod.clone())));
-                    }
+                items.extend(change.stops_the_api().then_some(Item::NoApiServer));
+                if change.restarts(Component::Kubelet) {
+                    let lost = view.node(node).into_iter().flat_map(|it| it.rejected_pods());
+                    items.extend(lost.map(|(pod, _)| Item::LostPod(pod.clone())));
                 }
             }
             items

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::ca_actions;
 use super::console::Difference;
 use super::objects::is_installed_by_us;
 use super::step::{Action, Manifest, Step};
 use crate::cli::client::Client;
 use crate::cli::edit::{CA_FLAG, Setting};
-use crate::cli::task::{Edit, File, Issuance, Program};
+use crate::cli::task::{CaWork, Component, Edit, File, Issuance, Program};
 use crate::cli::view::{NodeView, Serving, Template, View};
 use crate::{Error, text};
 
@@ -47,6 +48,7 @@ pub(super) async fn differences(
                     after: edit.part_of(&object),
                 });
             }
+            Action::Ca(action) => all.extend(ca_actions::difference(action, view)?),
             Action::None | Action::Inspect(_) | Action::Collect(_) => {}
         }
     }
@@ -74,6 +76,18 @@ fn on_nodes(steps: &[Step], view: &View) -> Vec<Difference> {
                 .or_default()
                 .push(name);
         }
+        if let Some((task, before)) = change.ca_task().zip(node.standing(change.component())) {
+            let (after, is_kubelet) =
+                (before.after(&task.work), change.component() == Component::Kubelet);
+            let whose = if is_kubelet { "The kubelet" } else { "The control plane" };
+            let lines = [before, after].map(|it| match task.work {
+                CaWork::Trust { .. } => format!("trusts {}", it.known.as_str()),
+                CaWork::Issue(_) => format!("has certificates from {}", it.needed.as_str()),
+                _ => String::new(),
+            });
+            let [before, after] = lines;
+            groups.entry((whose, before, after)).or_default().push(name);
+        }
         for Edit { file, setting, value } in &change.edits {
             let file = match file {
                 File::KubeletConfiguration => "The kubelet's configuration",
@@ -100,7 +114,7 @@ fn running(setting: Setting, node: &NodeView) -> String {
             "serverTLSBootstrap: (unknown)".to_owned()
         }
         Setting::ServerTlsBootstrap => line(setting, &(node.serving == Serving::Bootstrap).into()),
-        Setting::ManifestFlag | Setting::KubeadmFlag => {
+        _ => {
             let file = node.api_server.as_ref().and_then(|it| it.kubelet_authority.as_deref());
             line(setting, &file.into())
         }

@@ -64,10 +64,16 @@ impl<'a> Driver<'a> {
         let mut uninspected = BTreeMap::<String, Vec<Change>>::new();
         for (node, change) in forecast.changes() {
             if session.access_for(node, change.component()).is_none() {
-                uninspected.entry(node.clone()).or_default().push(change.clone());
+                let changes = uninspected.entry(node.clone()).or_default();
+                if changes.iter().all(|it| it.component() != change.component()) {
+                    changes.push(change.clone());
+                }
             }
         }
-        if !uninspected.is_empty() {
+        // A plan that begins with a look of its own cannot say yet what it will change.
+        let looks_first =
+            forecast.steps.first().is_some_and(|it| matches!(it.action, Action::Inspect(_)));
+        if !uninspected.is_empty() && !looks_first {
             let action = Action::Inspect(uninspected.into_iter().collect());
             forecast.steps.insert(0, Step::new("Check that each change is safe to make", action));
         }
@@ -116,6 +122,9 @@ impl<'a> Driver<'a> {
             // `configz` cannot tell a `tlsCertFile` at the default path from none, as an agent can.
             let may_differ = |node: &NodeView| !matches!(node.serving, Serving::OwnFile(_));
             observer.ask_kubelets(view, |node| asks_again && may_differ(node)).await;
+            if self.session.options.extras.ca {
+                self.session.withdraw_ca_pods().await?;
+            }
             let forecast = self.forecast().await?;
 
             let view = &self.session.view;
@@ -210,12 +219,14 @@ impl<'a> Driver<'a> {
         match &step.action {
             Action::None => {}
             Action::EditTemplate(component, value) => {
-                objects::edit_template(&session.client, *component, value).await?;
+                objects::edit_template(&session.client, *component, |it| it.with_value(value))
+                    .await?;
             }
             Action::Install(manifests) => objects::install(&session.client, manifests).await?,
             Action::Remove(manifests) => objects::remove(&session.client, manifests).await?,
             Action::SwitchScraper(edit) => session.switch_scraper(edit).await?,
             Action::RestoreScraper(edit) => session.restore_scraper(edit).await?,
+            Action::Ca(action) => session.take_ca_action(action).await?,
             Action::Collect(nodes) => guards.with_pods(session.collect(nodes)).await?,
             Action::Inspect(nodes) => {
                 for batch in nodes.chunks(INSPECTED_AT_ONCE.max(session.options.batch)) {

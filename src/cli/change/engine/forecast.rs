@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
+use super::ca_actions;
 use super::journal::{Journal, Note};
 use super::step::{Action, Condition, Next, Plan, Step};
 use crate::Error;
-use crate::cli::task::{Change, Component, Outcome, RELEASE, Renewed};
+use crate::cli::task::{Change, Component, Outcome, RELEASE, Renewed, Standing};
 use crate::cli::view::{Installed, ScraperOutcome, Serving, Tried, View};
 
 #[derive(Debug)]
@@ -49,6 +50,9 @@ impl Forecast {
 
 /// Takes in what an agent has said. An API server's setting is seen in its mirror pod instead.
 pub(super) fn learn(view: &mut View, node: &str, change: &Change, outcome: &Outcome) {
+    if let Some(task) = change.ca_task() {
+        return ca_actions::learn(view, node, change.component(), task, outcome);
+    }
     let Some(node) = view.node_mut(node) else { return };
     if change.renewal().is_some() {
         let tried =
@@ -78,9 +82,23 @@ fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<()
         Action::RestoreScraper(edit) => {
             journal.note(&Note::ScraperRestored(edit.clone().into()), view)
         }
+        Action::Ca(action) => ca_actions::assume_done(action, view)?,
+        Action::Inspect(looks) => {
+            for (node, changes) in looks {
+                let Some(node) = view.node_mut(node) else { continue };
+                changes
+                    .iter()
+                    .for_each(|it| node.set_standing(it.component(), Some(Standing::UNKNOWN)));
+            }
+        }
         _ => {}
     }
     for (node, change) in step.changes() {
+        if let Some(task) = change.ca_task() {
+            let outcome = ca_actions::hoped_for(view, node, change.component(), task);
+            learn(view, node, change, &outcome);
+            continue;
+        }
         if change.renewal().is_some() {
             learn(view, node, change, &Outcome::Renewed(Renewed::default()));
             continue;
@@ -108,6 +126,9 @@ fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<()
                     ..earlier
                 };
                 *view.addon_mut(*addon) = Some(installed_by(step).unwrap_or(ready));
+            }
+            Condition::Published(authorities, cas) => {
+                view.authority = authorities.edited(&view.authority, *cas).into();
             }
             Condition::Gone(addon) => *view.addon_mut(*addon) = None,
             Condition::ApiServerReady(node) => {

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use crate::Error;
 use crate::cli::edit;
 use crate::cli::task::{Change, Component, Outcome};
-use crate::cli::view::{Addon, NodeView, ScraperEdit, Serving, View};
+use crate::cli::view::{Addon, CaChange, NodeView, ScraperEdit, Serving, View};
 
-/// Each format only adds fields. The first had no `version` and no `imagePullSecrets`, and the second
-/// no `installedMonitor` and no `scrapers`.
-const FORMAT: u64 = 3;
+/// Each format only adds fields. The first had no `version` and no `imagePullSecrets`, the second
+/// no `installedMonitor` and no `scrapers`, and the third no `caChange`.
+const FORMAT: u64 = 4;
 
 /// It is kept as JSON in a ConfigMap, and every later release has to be able to read it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub(crate) struct Journal {
     pub(crate) installed_monitor: bool,
     /// In the order of their edits.
     pub(crate) scrapers: Vec<ScraperEntry>,
+    /// The latest, which stays once it has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ca_change: Option<CaChange>,
 }
 
 /// A scraper that may have been made to verify.
@@ -74,6 +77,7 @@ pub(crate) enum Note {
     TemplateRestored(Component),
     /// No edit is left to undo.
     EditsUndone,
+    CaChange(Box<CaChange>),
 }
 
 impl Journal {
@@ -112,6 +116,7 @@ impl Journal {
             && !self.installed_monitor
             && self.scrapers.is_empty()
             && !self.has_edits()
+            && self.ca_change.is_none()
     }
 
     /// The value to give back to this node, if it may have the setting from one of our plans.
@@ -153,7 +158,11 @@ impl Journal {
                 self.of_mut(component).nodes.extend(ours);
                 self.of_mut(component).template = None;
             }
-            Note::EditsUndone => (self.kubelets, self.api_servers) = Default::default(),
+            Note::EditsUndone => {
+                (self.kubelets, self.api_servers) = Default::default();
+                self.ca_change.take_if(|it| it.progress.has_ended());
+            }
+            Note::CaChange(ref change) => self.ca_change = Some(*change.clone()),
         }
     }
 
@@ -259,7 +268,7 @@ mod tests {
             "apiServers": {"nodes": {"cp1": null}, "template": null},
         });
         let written = Journal::parse(&stored.to_string()).unwrap().to_text();
-        (stored["version"], stored["imagePullSecrets"]) = (json!(3), json!([]));
+        (stored["version"], stored["imagePullSecrets"]) = (json!(4), json!([]));
         (stored["installedMonitor"], stored["scrapers"]) = (json!(false), json!([]));
         assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), stored);
     }
@@ -278,7 +287,7 @@ mod tests {
     #[test]
     fn a_journal_that_cannot_be_understood_is_not_guessed_at() {
         for (text, expected) in [
-            (r#"{"version": 4}"#, "a later release"),
+            (r#"{"version": 5}"#, "a later release"),
             (r#"{"kubelets": 1}"#, "damaged"),
             ("", "damaged"),
         ] {

@@ -9,8 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
-use super::objects::{OWN_NAME, own_metadata};
-use crate::cli::client::Client;
+use super::objects::own_metadata;
+use crate::cli::client::{Client, OWN_NAME};
 use crate::{Error, ErrorKind, text};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";

@@ -2,11 +2,14 @@
 //!
 //! A [`Plan`] gives its next [`Step`] from a view of the cluster and from the [`Journal`]. `run`
 //! shows where that leads, gets consent and takes the lock. `driver` then takes each step: on nodes
-//! through a `batch` of pods, and otherwise through `objects`, `scrapers` and `conditions`.
+//! through a `batch` of pods, and otherwise through `objects`, `scrapers`, `ca_actions` and
+//! `conditions`.
 //!
 //! `readers` sends the same pods only to read, with no plan and no lock.
 
 mod batch;
+mod ca_actions;
+mod caller;
 mod conditions;
 mod consent;
 mod console;
@@ -28,6 +31,7 @@ mod session;
 mod step;
 mod waiting;
 
+pub(crate) use caller::Caller;
 pub(crate) use console::{Console, Difference, Event, Proposal};
 pub(crate) use forecast::Forecast;
 pub(crate) use image::{Image, own as own_image};
@@ -35,4 +39,6 @@ pub(crate) use journal::{Journal, Note};
 pub(crate) use readers::Readers;
 pub(crate) use run::Engine;
 pub(crate) use session::Options;
-pub(crate) use step::{Action, Approval, Condition, Manifest, Next, Plan, Stage, Step, refusal};
+pub(crate) use step::{
+    Action, Approval, CaAction, Condition, Manifest, Next, Plan, Stage, Step, refusal,
+};

@@ -10,18 +10,15 @@ use serde_json::{Value, json};
 use super::journal::Journal;
 use super::step::Manifest;
 use crate::Error;
-use crate::cli::client::{CONFIG_MAPS, Client, PODS};
+use crate::cli::client::{CONFIG_MAPS, Client, JOURNAL_KEY, OWN_NAME, PODS};
 use crate::cli::edit::CA_FLAG;
 use crate::cli::survey::read_template;
 use crate::cli::task::Component;
 use crate::cli::view::{ApiServer, SEEN_RUNNING, Template};
 use crate::cluster::ApiError;
 
-/// The name of the journal, of the lock, and of the pods' ServiceAccount.
-pub(super) const OWN_NAME: &str = "kubelet-certs-rollout";
 /// The `app.kubernetes.io/component` of all that the engine makes for its own use.
 pub(super) const OWN_COMPONENT: &str = "rollout";
-const JOURNAL_KEY: &str = "record.json";
 /// Marks the objects that a plan has installed. No other is changed or removed.
 const MARK: &str = "kubelet-certs/installed-by";
 
@@ -73,15 +70,12 @@ pub(super) async fn update_journal(
 pub(super) async fn edit_template(
     client: &Client,
     component: Component,
-    value: &Value,
+    edit: impl Fn(&Template) -> Result<Template, Error>,
 ) -> Result<(), Error> {
     let (name, key) = Template::place(component);
     loop {
         let (mut object, template) = read_template(client, component).await?;
-        object
-            .data
-            .get_or_insert_default()
-            .insert(key.to_owned(), template.with_value(value)?.text);
+        object.data.get_or_insert_default().insert(key.to_owned(), edit(&template)?.text);
         if client.replace(&format!("{CONFIG_MAPS}/{name}"), &object).await? {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use super::journal::Journal;
 use super::objects::{mark_as_running, update_journal};
 use super::pod::edit_of;
 use super::session::Session;
-use crate::cli::task::{Access, Assignment, Change, Component, Inspection, Outcome, Work};
+use crate::cli::task::{Access, Assignment, Change, Component, Inspection, Outcome, Product, Work};
 use crate::cli::view::{ApiServer, Serving};
 use crate::{Error, text};
 
@@ -44,11 +44,12 @@ impl Session<'_> {
                 (work @ (Work::Inspect(_) | Work::Read(_)), _) => {
                     self.obstruct(node, work, &outcome.failure().unwrap_or_default());
                 }
-                // Nor may one that works keep them from being renewed.
-                (work @ Work::Make(change), Outcome::Refused { .. } | Outcome::Renewed(_))
-                    if change.renewal().is_some() =>
-                {
-                    let reason = why_not_renewed(change, outcome);
+                // Nor may one that works keep them from getting their certificates.
+                (
+                    work @ Work::Make(change),
+                    Outcome::Refused { .. } | Outcome::Renewed(_) | Outcome::Ca(_),
+                ) if !change.is_edit() => {
+                    let reason = why_not_done(change, outcome);
                     reason.iter().for_each(|reason| self.obstruct(node, work, reason));
                     let refused = reason.map(|reason| Outcome::Refused { reason });
                     learn(&mut self.view, node, change, refused.as_ref().unwrap_or(outcome));
@@ -73,6 +74,15 @@ impl Session<'_> {
             }
             Inspection::Obstructed { reason } => {
                 node.obstacles.push((component, text::printable(reason)));
+            }
+            Inspection::Stands(standing, access) => {
+                node.set_standing(component, Some(*standing));
+                match access {
+                    Ok(access) => {
+                        self.access.insert((node.node.uid.clone(), component), access.clone());
+                    }
+                    Err(reason) => node.obstacles.push((component, text::printable(reason))),
+                }
             }
             Inspection::OwnCertificate { file } => node.serving = Serving::OwnFile(file.clone()),
         }
@@ -113,7 +123,9 @@ impl Session<'_> {
         let is_believed = self.view.node(node).is_some_and(|it| it.node.is_control_plane);
         let shows = |verifies| move |server: &ApiServer| server.verifies() == verifies;
         match outcome {
-            _ if !change.restarts(Component::ApiServer) || !is_believed => Ok(()),
+            _ if !change.restarts(Component::ApiServer) || !change.is_edit() || !is_believed => {
+                Ok(())
+            }
             Outcome::Changed { .. } | Outcome::Unchanged => {
                 // A kubelet that this server had refused can now be asked what it runs with.
                 if !change.turns_on() {
@@ -136,9 +148,19 @@ impl Session<'_> {
     }
 }
 
-fn why_not_renewed(change: &Change, outcome: &Outcome) -> Option<String> {
+fn why_not_done(change: &Change, outcome: &Outcome) -> Option<String> {
     match outcome {
         Outcome::Renewed(new) => change.renewal()?.still_due(&new.certificates),
+        Outcome::Ca(report) if !report.standing.has_done(&change.ca_task()?.work) => {
+            let notes = match &report.product {
+                Product::Renewed(renewed) => renewed.notes.join("; "),
+                _ => String::new(),
+            };
+            let cure = if notes.is_empty() { "see `kubelet-certs status` on it" } else { &notes };
+            Some(text::printable(&format!(
+                "its pod has done what it can, and more is needed: {cure}"
+            )))
+        }
         Outcome::Refused { reason } => Some(text::printable(reason)),
         _ => None,
     }

@@ -11,9 +11,9 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::image::Image;
-use super::objects::{OWN_COMPONENT, OWN_NAME, own_metadata};
+use super::objects::{OWN_COMPONENT, own_metadata};
 use crate::Error;
-use crate::cli::client::{Client, PODS, own_selector};
+use crate::cli::client::{Client, OWN_NAME, PODS, own_selector};
 use crate::cli::task::{
     Access, Assignment, Change, Program, ROOT_IN_POD, SYSTEMD_SOCKET, Task, Work,
 };
@@ -111,7 +111,7 @@ pub(super) fn change_of(task: &Task) -> Option<(&str, &Change)> {
 
 /// The same for a change of a setting. Only those are undone later, and so noted in the journal.
 pub(super) fn edit_of(task: &Task) -> Option<(&str, &Change)> {
-    change_of(task).filter(|(_, change)| change.renewal().is_none())
+    change_of(task).filter(|(_, change)| change.is_edit())
 }
 
 /// The host and port of the API server that a task changes.

@@ -16,10 +16,12 @@ use super::{objects, pod};
 use crate::cli::client::{Client, PODS, POLL, own_selector};
 use crate::cli::signals::Interruption;
 use crate::cli::survey::{FromNodes, read_approver, read_facts};
-use crate::cli::task::{Access, Assignment, Capability, Part, RELEASE, Reading, Task, Work};
+use crate::cli::task::{
+    Access, Assignment, Capability, Change, Outcome, Part, RELEASE, Reading, Task, Work,
+};
 use crate::cli::view::{
     CERTIFICATES_DIR, Distribution, Facts, Node, NodeObject, NodeReport, OwnPod, Progress, Record,
-    Remark, Role,
+    Remark, Role, View,
 };
 use crate::cluster::objects::NODES;
 use crate::cluster::{Api, ApiError, Selection};
@@ -55,13 +57,44 @@ struct Errand<'a> {
 struct Run {
     client: Client,
     image: Image,
-    facts: Facts,
+}
+
+/// What a pod has left as its termination message, or why it has left none.
+type Answer = Result<String, String>;
+
+/// Inspects nodes with no plan and no lock.
+pub(super) async fn inspect(
+    client: &Client,
+    image: &Image,
+    view: &View,
+    changes: Vec<(String, Vec<Change>)>,
+    interruption: &Interruption,
+) -> Result<Vec<(Task, Outcome)>, Error> {
+    let run = interruption.unless(Run::begin(client, image.clone())).await?;
+    let folder = view.kubeadm_config.field("certificatesDir").map(PathBuf::from);
+    let folder = folder.filter(|it| it.is_absolute() && !it.starts_with("/etc"));
+    let assign = |(node, changes): (String, _)| {
+        let mut access = Access::for_inspection();
+        let is_control_plane = view.node(&node).is_some_and(|it| it.node.is_control_plane);
+        access.reads.extend(folder.clone().filter(|_| is_control_plane));
+        Assignment::new(Task { node, work: Work::Inspect(changes) }, access, PATIENCE)
+    };
+    let assignments = changes.into_iter().map(assign).collect::<Vec<_>>();
+    let answers = run.ask(&assignments, interruption).await?;
+    let outcome = |(assignment, answer): (Assignment, Answer)| {
+        let outcome = answer.and_then(|message| {
+            let outcome = assignment.outcome(&message);
+            outcome.filter(|it| it.answers(&assignment.task.work)).ok_or_else(no_report)
+        });
+        (assignment.task, outcome.unwrap_or_else(|reason| Outcome::Refused { reason }))
+    };
+    Ok(assignments.into_iter().zip(answers).map(outcome).collect())
 }
 
 impl Readers<'_> {
     /// Its pods are gone when it returns, also after a signal.
     pub(crate) async fn read(&self, interruption: &Interruption) -> Result<FromNodes, Error> {
-        let (run, nodes) = interruption.unless(self.prepare()).await?;
+        let (run, nodes, facts) = interruption.unless(self.prepare()).await?;
         let mut found = FromNodes::default();
         let mut errands = Vec::new();
         for node in &nodes {
@@ -74,7 +107,7 @@ impl Readers<'_> {
                 miss("a node that is down starts no pod, so run `kubelet-certs status` on it");
             } else {
                 errands.push(Errand { node, part: Part::Kubelet });
-                let distribution = run.facts.distribution;
+                let distribution = facts.distribution;
                 if node.is_control_plane
                     && (distribution.uses_kubeadm() || distribution == Distribution::Other)
                 {
@@ -86,24 +119,17 @@ impl Readers<'_> {
             }
         }
 
+        let assignments = Vec::from_iter(errands.iter().map(|it| it.assignment(&facts)));
         let mut unread = Vec::new();
-        for batch in errands.chunks(PODS_AT_ONCE) {
-            let id = format!(
-                "{}-{:08x}",
-                clock::to_unix(SystemTime::now()).as_secs(),
-                fastrand::u32(..)
-            );
-            let reports = interruption.unless(run.send(batch, &id)).await;
-            let removed = run.remove((0..batch.len()).map(|index| pod_name(&id, index))).await;
-            // Whoever may not make pods may not remove them either, and has left none.
-            let reports = reports.and_then(|reports| removed.map(|()| reports))?;
-            for (errand, report) in batch.iter().zip(reports) {
-                match report {
-                    Ok(report) => take_in(&mut found, errand, report),
-                    Err(why) => {
-                        found.sighting.miss("the files", Some(&errand.node.name), why);
-                        unread.push(&errand.node.name);
-                    }
+        for (errand, answer) in errands.iter().zip(run.ask(&assignments, interruption).await?) {
+            let name = &errand.node.name;
+            match answer
+                .and_then(|it| NodeReport::parse(&it, name, errand.part).ok_or_else(no_report))
+            {
+                Ok(report) => take_in(&mut found, errand, report),
+                Err(why) => {
+                    found.sighting.miss("the files", Some(name), why);
+                    unread.push(name);
                 }
             }
         }
@@ -112,37 +138,80 @@ impl Readers<'_> {
         Ok(FromNodes { unread: unread.len(), ..found })
     }
 
-    async fn prepare(&self) -> Result<(Run, Vec<Node>), Error> {
+    async fn prepare(&self) -> Result<(Run, Vec<Node>, Facts), Error> {
         let client = Client { api: self.api.clone(), patience: Duration::from_secs(5) };
         let selection = Selection::<NodeObject>::new(NODES).labels(self.selector);
         let is_wanted = |node: &Node| self.nodes.is_empty() || self.nodes.contains(&node.name);
         let nodes = client.list(&selection, |it| Some(Node::from(it)).filter(is_wanted));
         let (nodes, facts, image) = tokio::join!(nodes, read_facts(self.api), self.image(&client));
-        let run = Run { client, image: image?, facts };
-        run.remove(run.abandoned().await?).await?;
-        Ok((run, nodes?))
+        Ok((Run::begin(&client, image).await?, nodes?, facts))
     }
 
-    async fn image(&self, client: &Client) -> Result<Image, Error> {
+    async fn image(&self, client: &Client) -> Image {
         let (approver, journal) =
             tokio::join!(read_approver(client), objects::read_journal(client));
         let approver = approver.ok().and_then(|(approver, _)| approver);
-        let image = self.image.clone().completed(approver.as_ref(), &journal.unwrap_or_default());
-        if !image.is_given {
-            image.check_release()?;
+        self.image.clone().completed(approver.as_ref(), &journal.unwrap_or_default())
+    }
+}
+
+impl Errand<'_> {
+    fn assignment(&self, facts: &Facts) -> Assignment {
+        let Self { node, part } = *self;
+        let kubelet = node.endpoint(&[InternalIP, ExternalIP]).map(|it| (it.host, it.port));
+        let task = Task { node: node.name.clone(), work: Work::Read(Reading { part, kubelet }) };
+        Assignment::new(task, self.access(facts), PATIENCE)
+    }
+
+    /// A runtime creates a folder that is mounted and missing, so these have to be sure ones.
+    fn access(&self, facts: &Facts) -> Access {
+        let kubeadm = facts.kubeadm_config.as_ref().ok().and_then(Option::as_ref);
+        let own = match self.part {
+            Part::ControlPlane => &[kubeadm.map_or(CERTIFICATES_DIR, |it| it.certificates_dir())],
+            Part::Kubelet => self.node.distribution.unwrap_or(facts.distribution).files().folders,
+        };
+        let own = own.iter().map(PathBuf::from);
+        Access {
+            reads: own
+                .filter(|it| it.is_absolute() && !it.starts_with("/etc"))
+                .chain(["/etc".into()])
+                .collect(),
+            capabilities: [Capability::DacOverride].into(),
+            ..Access::default()
         }
-        Ok(image)
     }
 }
 
 impl Run {
-    /// For each errand, its report or why there is none.
-    async fn send(
+    async fn begin(client: &Client, image: Image) -> Result<Self, Error> {
+        if !image.is_given {
+            image.check_release()?;
+        }
+        let run = Self { client: client.with_patience(Duration::from_secs(5)), image };
+        run.remove(run.abandoned().await?).await?;
+        Ok(run)
+    }
+
+    /// An answer for each. Its pods are gone when it returns, also after a signal.
+    async fn ask(
         &self,
-        batch: &[Errand<'_>],
-        id: &str,
-    ) -> Result<Vec<Result<NodeReport, String>>, Error> {
-        let pods = batch.iter().enumerate().map(|(index, errand)| self.pod(errand, id, index));
+        assignments: &[Assignment],
+        interruption: &Interruption,
+    ) -> Result<Vec<Answer>, Error> {
+        let mut all = Vec::new();
+        for batch in assignments.chunks(PODS_AT_ONCE) {
+            let began = clock::to_unix(SystemTime::now()).as_secs();
+            let id = format!("{began}-{:08x}", fastrand::u32(..));
+            let answers = interruption.unless(self.send(batch, &id)).await;
+            let removed = self.remove((0..batch.len()).map(|index| pod_name(&id, index))).await;
+            // Whoever may not make pods may not remove them either, and has left none.
+            all.extend(answers.and_then(|answers| removed.map(|()| answers))?);
+        }
+        Ok(all)
+    }
+
+    async fn send(&self, batch: &[Assignment], id: &str) -> Result<Vec<Answer>, Error> {
+        let pods = batch.iter().enumerate().map(|(index, it)| self.pod(it, id, index));
         let create = async |pod: Pod| self.client.create::<IgnoredAny>(PODS, &pod).await;
         let created =
             stream::iter(pods).map(create).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await;
@@ -158,21 +227,17 @@ impl Run {
             // A node can make a mirror pod with our label, but not under the name of one of ours.
             let state = |pod: OwnPod| (!pod.is_static).then_some((pod.name, pod.progress));
             let mut states = HashMap::<_, _>::from_iter(self.client.list(&ours, state).await?);
-            for (index, errand) in batch.iter().enumerate() {
-                let report = report(states.remove(&pod_name(id, index)), errand);
-                ended.extend(report.map(|report| (index, report)));
+            for index in 0..batch.len() {
+                let answer = answer(states.remove(&pod_name(id, index)));
+                ended.extend(answer.map(|answer| (index, answer)));
             }
         }
         let late = || Err(format!("its pod did not end in {}s", PATIENCE.as_secs()));
         Ok((0..batch.len()).map(|index| ended.remove(&index).unwrap_or_else(late)).collect())
     }
 
-    fn pod(&self, Errand { node, part }: &Errand<'_>, id: &str, index: usize) -> Pod {
-        let kubelet = node.endpoint(&[InternalIP, ExternalIP]).map(|it| (it.host, it.port));
-        let task =
-            Task { node: node.name.clone(), work: Work::Read(Reading { part: *part, kubelet }) };
-        let mut pod =
-            pod::spec(&Assignment::new(task, self.access(node, *part), PATIENCE), &self.image);
+    fn pod(&self, assignment: &Assignment, id: &str, index: usize) -> Pod {
+        let mut pod = pod::spec(assignment, &self.image);
         pod.metadata.name = Some(pod_name(id, index));
         let labels = [("app.kubernetes.io/component", COMPONENT), (RUN_LABEL, id)];
         let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned()));
@@ -180,24 +245,6 @@ impl Run {
         pod.spec.get_or_insert_default().active_deadline_seconds =
             ABANDONED.as_secs().try_into().ok();
         pod
-    }
-
-    /// A runtime creates a folder that is mounted and missing, so these have to be sure ones.
-    fn access(&self, node: &Node, part: Part) -> Access {
-        let kubeadm = self.facts.kubeadm_config.as_ref().ok().and_then(Option::as_ref);
-        let own = match part {
-            Part::ControlPlane => &[kubeadm.map_or(CERTIFICATES_DIR, |it| it.certificates_dir())],
-            Part::Kubelet => node.distribution.unwrap_or(self.facts.distribution).files().folders,
-        };
-        let own = own.iter().map(PathBuf::from);
-        Access {
-            reads: own
-                .filter(|it| it.is_absolute() && !it.starts_with("/etc"))
-                .chain(["/etc".into()])
-                .collect(),
-            capabilities: [Capability::DacOverride].into(),
-            ..Access::default()
-        }
     }
 
     async fn abandoned(&self) -> Result<Vec<String>, Error> {
@@ -233,19 +280,20 @@ fn pod_name(id: &str, index: usize) -> String {
 }
 
 /// `None` while the pod is at work.
-fn report(
-    progress: Option<Progress>,
-    Errand { node, part }: &Errand<'_>,
-) -> Option<Result<NodeReport, String>> {
-    let cure = format!("give --image an image of {RELEASE}");
+fn answer(progress: Option<Progress>) -> Option<Answer> {
     Some(match progress {
         None => Err("its pod was deleted".to_owned()),
-        Some(Progress::Succeeded(message)) => NodeReport::parse(&message, &node.name, *part)
-            .ok_or_else(|| format!("its pod left no report; {cure}")),
-        Some(Progress::Crashed(words)) => Err(format!("its pod has failed ({words}); {cure}")),
+        Some(Progress::Succeeded(message)) => Ok(message),
+        Some(Progress::Crashed(words)) => {
+            Err(format!("its pod has failed ({words}); give --image an image of {RELEASE}"))
+        }
         Some(Progress::Unstartable(why)) => Err(why),
         Some(Progress::Pending | Progress::Running) => return None,
     })
+}
+
+fn no_report() -> String {
+    format!("its pod left no report; give --image an image of {RELEASE}")
 }
 
 fn take_in(found: &mut FromNodes, Errand { node, part }: &Errand<'_>, mut report: NodeReport) {

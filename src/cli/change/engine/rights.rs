@@ -3,9 +3,9 @@
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject};
 
-use super::objects::{OWN_NAME, own_metadata};
+use super::objects::own_metadata;
 use crate::Error;
-use crate::cli::client::{Client, NAMESPACE};
+use crate::cli::client::{Client, NAMESPACE, OWN_NAME};
 use crate::cli::task::{Change, Component};
 
 const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";

@@ -13,14 +13,14 @@ use super::journal::Journal;
 use super::lock::Lock;
 use super::session::{Options, Session, failure};
 use super::step::Plan;
-use super::{objects, pod, rights};
-use crate::Error;
+use super::{objects, pod, readers, rights};
 use crate::cli::client::{Client, POLL};
 use crate::cli::signals::Interruption;
 use crate::cli::survey::Observer;
-use crate::cli::task::{RECOVERY, SHUTDOWN};
+use crate::cli::task::{Change, Component, Inspection, Outcome, RECOVERY, SHUTDOWN};
 use crate::cli::view::View;
 use crate::cluster::Api;
+use crate::{Error, text};
 
 /// How long pods get to finish after a signal. Time with no API server does not count, since
 /// nothing can be cleaned up then.
@@ -53,6 +53,38 @@ impl<'a> Engine<'a> {
 
     pub(crate) fn view(&self) -> &View {
         &self.0.view
+    }
+
+    /// Has read-only pods see where these nodes stand in a change of CA, so that a plan can be
+    /// shown before anything is locked. Returns why each that was not seen was not.
+    pub(crate) async fn look(
+        &mut self,
+        looks: Vec<(String, Vec<Change>)>,
+        interruption: &Interruption,
+    ) -> Result<Vec<(String, String)>, Error> {
+        let Session { client, image, view, .. } = &mut self.0;
+        let mut unseen = Vec::new();
+        for (task, outcome) in readers::inspect(client, image, view, looks, interruption).await? {
+            let Some(node) = view.node_mut(&task.node) else { continue };
+            let Outcome::Inspected(found) = outcome else {
+                unseen.extend(outcome.failure().map(|why| (task.node, why)));
+                continue;
+            };
+            for (change, inspection) in task.work.changes().iter().zip(found) {
+                let component = change.component();
+                let obstacle = match inspection {
+                    Inspection::Stands(standing, access) => {
+                        node.set_standing(component, Some(standing));
+                        // Without the kubelet's `configz`, it cannot be told what a restart changes.
+                        access.err().filter(|_| component == Component::ApiServer)
+                    }
+                    Inspection::Obstructed { reason } => Some(reason),
+                    _ => None,
+                };
+                node.obstacles.extend(obstacle.map(|it| (component, text::printable(&it))));
+            }
+        }
+        Ok(unseen)
     }
 
     /// Returns the cluster as the plan has left it, or `None` after a dry run.

@@ -1,8 +1,10 @@
 //! What every part of a run shares.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
 
+use super::caller::Caller;
 use super::console::Console;
 use super::image::Image;
 use super::journal::{Journal, Note};
@@ -26,6 +28,8 @@ pub(crate) struct Options {
     pub(crate) shows_differences: bool,
     pub(crate) is_dry_run: bool,
     pub(crate) is_confirmed: bool,
+    /// For a plan that replaces the caller's own credentials.
+    pub(crate) caller: Option<Rc<Caller>>,
 }
 
 pub(super) struct Session<'a> {

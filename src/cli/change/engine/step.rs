@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::journal::{Journal, Note};
 use crate::cli::policy::Policy;
-use crate::cli::task::{Change, Component};
-use crate::cli::view::{Addon, ScraperEdit, View};
+use crate::cli::task::{Authorities, Cas, Change, Component};
+use crate::cli::view::{Addon, KubeadmAddon, ScraperEdit, View};
 use crate::{Error, text};
 
 /// Stages, each of which begins once all before it are done.
@@ -62,10 +62,27 @@ pub(crate) enum Action {
     /// Has a scraper verify, and puts it back unless it is seen to work. It keeps its own notes.
     SwitchScraper(ScraperEdit),
     RestoreScraper(ScraperEdit),
-    /// The engine's own: looks at these nodes, for these changes.
+    Ca(CaAction),
+    /// Looks at these nodes, for these changes.
     Inspect(Vec<(String, Vec<Change>)>),
     /// The engine's own: waits for the pods that an earlier run has left on these nodes.
     Collect(Vec<String>),
+}
+
+/// What a change of CA does off the nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum CaAction {
+    /// Gives `cluster-info` this PEM bundle, and this endorsement or none.
+    SetForJoiners(String, Option<String>),
+    /// Gives `extension-apiserver-authentication` this PEM bundle.
+    SetForClients(String),
+    /// Sets the file that kubeadm has the controller manager sign from. Null is kubeadm's own.
+    SetSignersFile(Value),
+    DeleteUploadedCerts,
+    /// Deletes these pods, this many at a time, and waits for their successors.
+    RestartPods(KubeadmAddon, Vec<String>, usize),
+    /// Writes the caller's next kubeconfig, with both CAs, and goes on with its certificate.
+    WriteKubeconfig(Authorities),
 }
 
 /// A Kubernetes object whose kind takes a plain `s` in the plural.
@@ -78,6 +95,8 @@ pub(crate) enum Condition {
     Gone(Addon),
     /// The mirror pod of the API server on this node shows as ready.
     ApiServerReady(String),
+    /// `kube-root-ca.crt` has just these.
+    Published(Authorities, Cas),
 }
 
 /// An approver with this policy has to approve the serving requests of these nodes.

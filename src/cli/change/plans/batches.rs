@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use crate::cli::view::{Budget, NodeView};
 
+/// If this many kubelets get no certificate before any gets one, the fault is not theirs.
+pub(super) const MOST_IN_VAIN: usize = 3;
+
 /// Up to `size` workers. Once there are none, one control-plane node.
 ///
 /// A restart can mark a node's pods unready for a moment, so a batch has no more of a budget's

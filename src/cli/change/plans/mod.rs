@@ -9,6 +9,7 @@ mod manifests;
 mod monitor;
 mod preconditions;
 mod renew;
+mod rotate_ca;
 mod scrapers;
 mod switch;
 #[cfg(test)]
@@ -19,4 +20,5 @@ pub(crate) use disable::disable;
 pub(crate) use due::Due;
 pub(crate) use enable::enable;
 pub(crate) use renew::{Wish, renew};
+pub(crate) use rotate_ca::{CaWish, HandOver, check_order, looks, rotate_ca};
 pub(crate) use switch::Scope;

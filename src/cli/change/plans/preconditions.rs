@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::cli::change::engine::{Action, Step, refusal};
 use crate::cli::task::Component;
-use crate::cli::view::{CommandLine, View};
+use crate::cli::view::{CommandLine, SIGNER_FILE, View};
 use crate::{Error, text};
 
 /// The CA file that the API servers are to verify kubelets with. One that is in use comes first,
@@ -56,7 +56,7 @@ fn authorities_in_use(view: &View) -> BTreeSet<&str> {
     view.api_servers().filter_map(|server| server.kubelet_authority.as_deref()).collect()
 }
 
-fn cluster_authority_file(view: &View) -> String {
+pub(super) fn cluster_authority_file(view: &View) -> String {
     let folder = view.kubeadm_config.field("certificatesDir");
     let folder = folder.as_deref().unwrap_or("/etc/kubernetes/pki");
     format!("{}/ca.crt", folder.trim_end_matches('/'))
@@ -79,7 +79,9 @@ fn signing_fault(manager: &CommandLine) -> Option<&'static str> {
             "nothing signs: kube-controller-manager has no --cluster-signing-cert-file, as with \
              an external CA; give it one",
         )
-    } else if file != manager.value("root-ca-file") {
+    } else if file != manager.value("root-ca-file")
+        && !file.is_some_and(|it| it.ends_with(SIGNER_FILE))
+    {
         Some("a separate CA signs the kubelets' certificates; take the manual way, with that CA")
     } else {
         None
@@ -102,6 +104,7 @@ mod tests {
             ("an external CA", "--cluster-signing-cert-file=".to_owned(), Some("external CA")),
             ("a file for each signer", format!("{OWN}=/ca.crt"), None),
             ("another CA", format!("{SIGNS} --cluster-signing-cert-file=/b"), Some("separate CA")),
+            ("a change of CA", format!("{SIGNS} --cluster-signing-cert-file=/ca-signer.crt"), None),
             ("a CA for kubelets", format!("{OWN}=/kubelets.crt"), Some("separate CA")),
         ] {
             let found = signing_fault(&flags.split(' ').collect());

@@ -6,19 +6,15 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use super::batches::next_batch;
+use super::batches::{MOST_IN_VAIN, next_batch};
 use super::due::Due;
-use super::switch::{Scope, kubelet, stop_for, stop_for_obstacles};
-use crate::certificate::pem::Blocks;
+use super::switch::{Scope, all_of, kubelet, stop_for, stop_for_obstacles};
 use crate::cli::change::engine::{Action, Approval, Journal, Next, Plan, Stage, Step, refusal};
 use crate::cli::flags;
 use crate::cli::task::Component::{self, ApiServer, Kubelet};
-use crate::cli::task::{Change, Issuance, Program, Renewal};
+use crate::cli::task::{Change, Issuance, Program, Renewal, members};
 use crate::cli::view::{CONTROL_PLANE_LABEL, KubeadmFile, NodeView, Role, Tried, View};
 use crate::{Certificate, Error, text};
-
-/// If this many kubelets get no certificate before any gets one, the fault is not theirs.
-const MOST_IN_VAIN: usize = 3;
 
 /// What the user has asked for.
 pub(crate) struct Wish {
@@ -96,7 +92,7 @@ impl Wish {
         match ca.and_then(last_end).filter(|end| *end <= due.limit) {
             Some(end) => Err(refusal(format!(
                 "the cluster's CA ends at {}, so a new certificate would end within {within} too; \
-                 see \"Changing the CA\" in docs/change-ca.md",
+                 replace it with `kubelet-certs rotate-ca`",
                 text::time(end)
             ))),
             None => Ok(()),
@@ -222,11 +218,7 @@ impl Stage for NameTheRest {
                 )
             }),
         ];
-        let reason = |stop| if let Some(Next::Stop(reason)) = stop { Some(reason) } else { None };
-        match stops.into_iter().filter_map(reason).collect::<Vec<_>>() {
-            reasons if reasons.is_empty() => Next::Done,
-            reasons => Next::Stop(reasons.join(". Also, ")),
-        }
+        all_of(stops).unwrap_or(Next::Done)
     }
 }
 
@@ -237,6 +229,5 @@ fn roles(steps: &[Step]) -> BTreeSet<Role> {
 
 /// The end of the CA that lasts longest, in a PEM bundle.
 fn last_end(bundle: &str) -> Option<SystemTime> {
-    let members = Blocks::parse(bundle).ok()?.certificates.into_iter();
-    members.filter_map(|der| Some(Certificate::from_chain(vec![der]).ok()?.not_after())).max()
+    members(bundle).iter().map(Certificate::not_after).max()
 }

@@ -90,11 +90,15 @@ pub(super) fn switch_api_server(
 ) -> Step {
     let endpoint = node.api_server.as_ref().and_then(|server| server.endpoint.clone());
     let (host, port) = endpoint.unwrap_or_default();
-    let is_other = |it: &&NodeView| it.name() != node.name() && !it.is_down;
-    let is_alone = view.control_plane().find(is_other).is_none();
+    let is_alone = is_alone(node, view);
     let title = format!("{} the API server", verb(Component::ApiServer, &value));
     let change = change_of(Program::ApiServer { host, port, is_alone }, node, value, journal);
     Step::new(title, Action::Change(vec![(node.name().to_owned(), change)]))
+}
+
+/// Whether no other API server takes over while this node's is away.
+pub(super) fn is_alone(node: &NodeView, view: &View) -> bool {
+    view.control_plane().all(|it| it.name() == node.name() || it.is_down)
 }
 
 /// Does the same in the ConfigMap from which kubeadm writes the component's file.
@@ -147,6 +151,13 @@ pub(super) fn stop_for<'a>(
 ) -> Option<Next> {
     let mut names = nodes.map(NodeView::name).peekable();
     names.peek().is_some().then(|| Next::Stop(reason(text::list(names))))
+}
+
+/// One stop with the reasons of all of these.
+pub(super) fn all_of(stops: impl IntoIterator<Item = Option<Next>>) -> Option<Next> {
+    let reason = |stop| if let Some(Next::Stop(reason)) = stop { Some(reason) } else { None };
+    let reasons = stops.into_iter().filter_map(reason).collect::<Vec<_>>();
+    (!reasons.is_empty()).then(|| Next::Stop(reasons.join(". Also, ")))
 }
 
 fn change_of(program: Program, node: &NodeView, value: Value, journal: &Journal) -> Change {

@@ -6,7 +6,7 @@ use crate::cli::commands::report::certificates;
 use crate::cli::diagnosis::{Conclusion, Finding, Judged, Report, Subject, Urgency};
 use crate::cli::output;
 use crate::cli::view::{Fix, Role};
-use crate::text;
+use crate::{clock, text};
 
 pub(super) fn report(report: &Report, conclusion: &Conclusion<'_>) -> Value {
     let (answer, why) = report.can_verify();
@@ -42,6 +42,12 @@ pub(super) fn report(report: &Report, conclusion: &Conclusion<'_>) -> Value {
             "next": conclusion.next.clone().map(|step| Fix::from(step).to_string()),
         },
         "warnings": warnings(conclusion),
+        "caChange": report.assumed.facts.ca_change.map(|progress| json!({
+            "stage": progress.stage,
+            "isComplete": progress.is_complete,
+            "since": text::time(clock::from_unix(progress.since)),
+            "next": progress.next(),
+        })),
         "notSeen": certificates::unseen_json(&all.unseen),
         "canVerify": answer.as_str(),
         "summary": why,

@@ -35,9 +35,6 @@ pub(crate) struct PlanFlags {
     /// Do not ask before making the changes
     #[arg(long)]
     pub(crate) yes: bool,
-    /// Switch only the kubelets of the Nodes with these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR")]
-    pub(crate) selector: Option<String>,
     /// The most workers whose kubelets are restarted at once
     #[arg(long, value_name = "N", default_value = "10")]
     batch: NonZeroUsize,
@@ -56,6 +53,9 @@ pub(crate) struct PlanFlags {
 pub(crate) struct SwitchFlags {
     #[command(flatten)]
     pub(crate) plan: PlanFlags,
+    /// Switch only the kubelets of the Nodes with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
     /// Neither install nor remove the approver
     #[arg(long)]
     no_approver: bool,
@@ -83,16 +83,17 @@ impl ImageFlags {
 }
 
 impl PlanFlags {
-    pub(crate) fn into_parts(self) -> (Api, Options, Scope) {
+    pub(crate) fn into_parts(self, chosen: Chosen) -> (Api, Options, Scope) {
         let options = Options {
             image: self.image.into_image(),
-            chosen: self.selector.map_or(Chosen::All, Chosen::Labelled),
+            chosen,
             extras: Extras::default(),
             batch: self.batch.get(),
             timeout: self.timeout,
             shows_differences: self.diff,
             is_dry_run: self.dry_run,
             is_confirmed: self.yes,
+            caller: None,
         };
         let scope = Scope {
             batch: self.batch.get(),
@@ -107,7 +108,8 @@ impl PlanFlags {
 
 impl SwitchFlags {
     pub(crate) fn into_parts(self) -> (Api, Options, Scope) {
-        let (api, mut options, mut scope) = self.plan.into_parts();
+        let (api, mut options, mut scope) =
+            self.plan.into_parts(self.selector.map_or(Chosen::All, Chosen::Labelled));
         options.extras.monitor = true;
         scope.manages_approver = !self.no_approver;
         scope.stops_after_nodes = self.stop_after == Some(LastStage::Nodes);

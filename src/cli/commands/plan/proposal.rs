@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::diff;
-use crate::cli::change::engine::{Action, Forecast, Proposal, Step};
-use crate::cli::task::{Component, Program};
+use crate::cli::change::engine::{Action, Forecast, Note, Proposal, Step};
+use crate::cli::task::{CaWork, Change, Component};
 use crate::cli::view::{NodeView, View};
 use crate::text;
 
@@ -63,14 +63,18 @@ pub(super) fn lines(proposal: &Proposal<'_>, wording: &Wording) -> Vec<String> {
 
 /// A run of batches is one line, so that a large cluster's plan can be read.
 fn steps(steps: &[Step]) -> Vec<String> {
-    let line = |run: &[Step]| {
+    let line = |run: &[&Step]| {
         let [first, _, ..] = run else { return run[0].to_string() };
         let largest = run.iter().map(|step| step.nodes().len()).max().unwrap_or_default();
         let pace = if largest == 1 { "one".to_owned() } else { format!("up to {largest}") };
-        let nodes = text::list(run.iter().flat_map(Step::nodes));
+        let nodes = text::list(run.iter().flat_map(|it| it.nodes()));
         format!("{} on {nodes}, in that order and {pace} at a time", first.title)
     };
-    let lines = steps.chunk_by(|a, b| a.title == b.title).map(line).zip(1..);
+    // What only writes the record of a change of CA costs nothing, and would bury the rest.
+    let is_shown = |it: &&Step| !matches!(it.after, Some(Note::CaChange(_)));
+    let shown = steps.iter().filter(is_shown).collect::<Vec<_>>();
+    let shown = if shown.is_empty() { steps.iter().collect() } else { shown };
+    let lines = shown.chunk_by(|a, b| a.title == b.title).map(line).zip(1..);
     lines.map(|(line, number)| format!("{number}. {line}")).collect()
 }
 
@@ -155,17 +159,22 @@ fn costs(Proposal { forecast, image, .. }: &Proposal<'_>, wording: &Wording) -> 
 }
 
 fn outage(forecast: &Forecast) -> Option<&'static str> {
-    forecast.changes().find_map(|(_, change)| match change.program {
-        Program::ApiServer { is_alone: true, .. } => Some(
-            "The only API server is restarted, so the cluster has none for up to half a minute",
-        ),
-        Program::ApiServer { .. } => Some("Each API server is down for about a minute, in turn"),
-        Program::ControlPlane(_) => Some(
+    let any = |is_so: fn(&Change) -> bool| forecast.changes().any(|(_, change)| is_so(change));
+    let restarts_others = |it: &Change| {
+        let work = it.ca_task().map(|it| &it.work);
+        it.component() == Component::ApiServer
+            && work.is_none_or(|it| matches!(it, CaWork::Trust { .. } | CaWork::Issue(_)))
+    };
+    if any(Change::stops_the_api) {
+        Some("The only API server is restarted, so the cluster has none for up to half a minute")
+    } else if any(|it| it.restarts(Component::ApiServer)) {
+        Some("Each API server is down for about a minute, in turn")
+    } else {
+        any(restarts_others).then_some(
             "The controller manager and the scheduler are restarted on one node at a time, and may \
              have no leader for some 20s. The API server and etcd are not restarted",
-        ),
-        Program::Kubelet { .. } => None,
-    })
+        )
+    }
 }
 
 pub(crate) fn bounded(mut lines: impl Iterator<Item = String>) -> Vec<String> {

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use super::proposal::{self, Wording};
 use super::renewed;
-use crate::cli::change::engine::{Console, Event};
+use crate::cli::change::engine::{Console, Event, Note};
 use crate::cli::signals::Interruption;
-use crate::cli::task::{Component, Inspection, Outcome, Task, Work};
+use crate::cli::task::{CaWork, Component, Inspection, Outcome, Product, Task, Work};
 use crate::cli::view::ScraperOutcome;
 use crate::cli::{logging, output};
 use crate::{Error, text};
@@ -104,6 +104,7 @@ impl Console for Terminal {
                 }
                 proposal::lines(&proposal, &self.wording).iter().try_for_each(|line| say(line))
             }
+            Event::Began(step, _) if matches!(step.after, Some(Note::CaChange(_))) => Ok(()),
             Event::Began(step, left) => {
                 let (title, start) = (step.title.clone(), Instant::now());
                 let new = Progress { title, start, last_report: start, done: 0, left };
@@ -152,8 +153,10 @@ impl Console for Terminal {
 fn words(task: &Task, outcome: &Outcome) -> Vec<String> {
     let own = |file| format!("left alone, since its tlsCertFile is {file}");
     let finding = |inspection: &Inspection| match inspection {
-        Inspection::Possible(_) => None,
-        Inspection::Obstructed { reason } => Some(format!("not safe: {reason}")),
+        Inspection::Possible(_) | Inspection::Stands(_, Ok(_)) => None,
+        Inspection::Obstructed { reason } | Inspection::Stands(_, Err(reason)) => {
+            Some(format!("not safe: {reason}"))
+        }
         Inspection::OwnCertificate { file } => Some(own(file.clone())),
     };
     let words = match (outcome, &task.work) {
@@ -168,6 +171,18 @@ fn words(task: &Task, outcome: &Outcome) -> Vec<String> {
             .to_owned()
         }
         (Outcome::Renewed(renewed), _) => return renewed::lines(renewed),
+        (Outcome::Ca(report), Work::Make(change)) => {
+            match (&report.product, change.ca_task().map(|it| &it.work)) {
+                (Product::Renewed(renewed), _) => return renewed::lines(renewed),
+                (Product::Endorsed { new, .. }, Some(CaWork::Make { .. })) => {
+                    format!("{} lasts until {}", new.0.subject(), text::time(new.0.not_after()))
+                }
+                (_, Some(CaWork::Trust { .. })) => {
+                    format!("it trusts {}", report.standing.trusted.as_str())
+                }
+                _ => "done".to_owned(),
+            }
+        }
         (Outcome::OwnCertificate { file }, _) => own(file.clone()),
         (Outcome::NeedsFolders(folders), _) => {
             format!("it also has files in {}", text::list(folders.iter().map(|it| it.display())))

@@ -27,10 +27,12 @@ impl Renew {
         interruption: &Interruption,
     ) -> Result<ExitCode, Error> {
         let mut wish = Wish { roles: self.roles(), due: None };
-        let (api, mut options, scope) = self.plan.into_parts();
-        if !self.all && matches!(options.chosen, Chosen::All) {
-            options.chosen = Chosen::Named(self.nodes);
-        }
+        let chosen = match self.selector {
+            Some(selector) => Chosen::Labelled(selector),
+            None if self.all => Chosen::All,
+            None => Chosen::Named(self.nodes),
+        };
+        let (api, options, scope) = self.plan.into_parts(chosen);
         let terminal = Terminal::new(Wording {
             left_alone: |node| match node.node.foreign_kind() {
                 _ if node.node.is_windows => Some("Windows, where the pod does not run"),

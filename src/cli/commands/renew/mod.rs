@@ -24,7 +24,6 @@ use crate::cli::view::{KubeadmFile, Role};
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 #[command(group(ArgGroup::new("kubelets").args(["nodes", "selector", "all"])))]
-#[command(mut_arg("selector", |flag| flag.help("Renew the kubelets of the Nodes with these labels")))]
 #[command(mut_arg("timeout", |flag| flag.help(
     "How long a node waits for its new certificates, and then to see them in use"
 )))]
@@ -32,6 +31,9 @@ pub(crate) struct Renew {
     /// Renew the kubelets of these nodes
     #[arg(value_name = "NODE", value_parser = node_argument)]
     nodes: Vec<String>,
+    /// Renew the kubelets of the Nodes with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
     /// Renew every kubelet
     #[arg(long)]
     all: bool,
@@ -84,8 +86,7 @@ Examples:
 
 /// What is said once any certificate has been replaced.
 const OLD_KEYS: &str = "Kubernetes cannot revoke a certificate, so a copy of an old key stays valid \
-    until its certificate ends. Only a change of the CA ends that sooner: see \"Changing the CA\" \
-    in docs/change-ca.md.";
+    until its certificate ends. Only a change of the CA ends that sooner: `kubelet-certs rotate-ca`.";
 
 impl Renew {
     pub(crate) fn objection(&self) -> Option<&'static str> {
@@ -104,7 +105,7 @@ impl Renew {
     }
 
     fn has_kubelets(&self) -> bool {
-        self.all || !self.nodes.is_empty() || self.plan.selector.is_some()
+        self.all || !self.nodes.is_empty() || self.selector.is_some()
     }
 
     fn roles(&self) -> BTreeSet<Role> {

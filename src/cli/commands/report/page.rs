@@ -81,6 +81,11 @@ impl Page {
         self.text += &format!("{}{line}{flags}\n", " ".repeat(lead.len() + 2));
     }
 
+    /// A command for the cluster, on a line of its own.
+    pub(crate) fn command(&mut self, indent: &str, line: &str) {
+        self.text += &format!("{indent}{line}{}\n", self.cluster_flags);
+    }
+
     pub(crate) fn fix(&mut self, indent: &str, fix: &Fix) {
         match fix.steps() {
             [only] => self.step(&format!("{indent}Fix: "), only),

@@ -27,7 +27,7 @@ const CALL: Duration = Duration::from_secs(10);
 /// For a dial of every node. Without a limit, a server that hangs would put off the undo.
 const SURVEY: Duration = Duration::from_secs(120);
 /// Lets the requests finish that a server had taken before it stopped listening.
-const LAST_REQUESTS: Duration = Duration::from_secs(1);
+pub(super) const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 pub(super) struct ApiServer<'a> {
     procfs: &'a Procfs,
@@ -61,7 +61,10 @@ impl<'a> ApiServer<'a> {
         // Only once, so that a server that the kubelet starts again as it was is left running.
         let mut may_end_it = self.is_alone && !limit.is_zero();
         let is_gone = async || {
-            if may_end_it && self.old_is_gone(is_on).is_err() && self.refuses_connections().await {
+            if may_end_it
+                && self.old_is_gone(is_on).is_err()
+                && refuses_connections(self.host, self.port).await
+            {
                 may_end_it = false;
                 self.end_old(is_on).await;
             }
@@ -74,7 +77,7 @@ impl<'a> ApiServer<'a> {
     /// other server to take over, all of that time is an outage.
     async fn end_old(&self, is_on: bool) {
         sleep(LAST_REQUESTS).await;
-        if !self.refuses_connections().await {
+        if !refuses_connections(self.host, self.port).await {
             return;
         }
         for (process, _) in self.processes().filter(|(_, server)| server.verifies() != is_on) {
@@ -82,11 +85,6 @@ impl<'a> ApiServer<'a> {
                 tracing::warn!("cannot end the old API server: {error}");
             }
         }
-    }
-
-    async fn refuses_connections(&self) -> bool {
-        let dial = timeout(CALL, TcpStream::connect((self.host, self.port))).await;
-        matches!(dial, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
     }
 
     /// The host's network may also have another cluster's server, at another address or port.
@@ -182,6 +180,11 @@ impl Running for ApiServer<'_> {
         };
         within(limit, new_works).await
     }
+}
+
+pub(super) async fn refuses_connections(host: &str, port: u16) -> bool {
+    let dial = timeout(CALL, TcpStream::connect((host, port))).await;
+    matches!(dial, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
 }
 
 /// A new one each time, so that no connection to the old process is used.

@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 use super::inspection::Site;
 use super::program::{Running, within};
 use super::restarts::{Restarts, SEE_JOURNAL};
-use crate::certificate::Trust;
+use crate::certificate::{Trust, parse_bundle};
 use crate::cli::diagnosis::Verdict;
-use crate::cli::host::kubeconfig::parse_bundle;
 use crate::cli::survey::Prober;
 use crate::cli::view::{Handshake, Probed};
 

@@ -37,7 +37,7 @@ use super::root::Root;
 use crate::Error;
 use crate::cli::signals;
 use crate::cli::task::{
-    Access, Assignment, Change, Inspection, Outcome, Program, ROOT_IN_POD, Work,
+    Assignment, Change, Expectation, Inspection, Outcome, Program, ROOT_IN_POD, Work,
 };
 use api_server::ApiServer;
 use inspection::Site;
@@ -45,6 +45,7 @@ use kubelet::Kubelet;
 use obstacle::Obstacle;
 use program::{unless, within};
 pub(crate) use reading::read_all;
+use renewal::CaJob;
 pub(crate) use renewal::LocalRenewal;
 
 /// Longer than the ten seconds for which kubeadm's unit leaves a stopped kubelet down.
@@ -88,34 +89,43 @@ async fn carry_out(
     let site = |change| Site::read(root(), procfs, &kubelet, change);
     let host = || Host { root: root(), procfs: procfs.clone() };
     let (node, timeout) = (&assignment.task.node, assignment.timeout);
-    match &assignment.task.work {
-        Work::Make(change) => {
-            let made = async {
-                match change.renewal() {
-                    Some(wanted) => {
-                        let job = renewal::Job { host: &host(), node, kubelet: &kubelet, wanted };
-                        job.run(&change.program, timeout, terminated).await
-                    }
-                    None => make(&site(change)?, change, assignment, terminated).await,
+    let kubelet = &kubelet;
+    if let Work::Make(change) = &assignment.task.work {
+        let (host, program) = (&host(), &change.program);
+        let made = async {
+            match &change.expects {
+                Expectation::Renewed(wanted) => {
+                    let job = renewal::Job { host, node, kubelet, wanted, issuer: None };
+                    job.run(program, timeout, terminated).await
                 }
-            };
-            made.await.unwrap_or_else(Outcome::from)
-        }
-        work => inspect(work.changes().iter().map(|change| {
-            match change.renewal() {
-                Some(wanted) => renewal::Job { host: &host(), node, kubelet: &kubelet, wanted }
-                    .inspect(&change.program),
-                None => site(change).and_then(|site| site.check().map(|()| site.access())),
+                Expectation::Ca(task) => {
+                    CaJob { host, node, kubelet, program, task }.run(timeout, terminated).await
+                }
+                _ => make(&site(change)?, change, assignment, terminated).await,
             }
-        })),
+        };
+        return made.await.unwrap_or_else(Outcome::from);
     }
+    let mut findings = Vec::new();
+    for change in assignment.task.work.changes() {
+        let (host, program) = (&host(), &change.program);
+        findings.push(match &change.expects {
+            Expectation::Renewed(wanted) => {
+                let job = renewal::Job { host, node, kubelet, wanted, issuer: None };
+                job.inspect(program).map(Inspection::Possible)
+            }
+            Expectation::Ca(task) => CaJob { host, node, kubelet, program, task }.inspect().await,
+            _ => site(change).and_then(|it| it.check().map(|()| Inspection::Possible(it.access()))),
+        });
+    }
+    inspected(findings)
 }
 
-fn inspect(findings: impl Iterator<Item = Result<Access, Obstacle>>) -> Outcome {
+fn inspected(findings: Vec<Result<Inspection, Obstacle>>) -> Outcome {
     let (mut inspections, mut folders) = (Vec::new(), Vec::new());
     for finding in findings {
         match finding {
-            Ok(access) => inspections.push(Inspection::Possible(access)),
+            Ok(inspection) => inspections.push(inspection),
             Err(Obstacle::Found(reason)) => inspections.push(Inspection::Obstructed { reason }),
             Err(Obstacle::OwnCertificate(file)) => {
                 inspections.push(Inspection::OwnCertificate { file });

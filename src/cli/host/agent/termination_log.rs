@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::cli::output;
-use crate::cli::task::{Inspection, LONGEST_OUTCOME, Outcome};
+use crate::cli::task::{CaReport, Inspection, LONGEST_OUTCOME, Outcome, Product};
 use crate::{Error, ErrorKind, text};
 
 pub(super) fn write(message: &str) -> Result<(), Error> {
@@ -47,15 +47,22 @@ fn texts(outcome: &mut Outcome) -> Vec<&mut String> {
             vec![reason]
         }
         Outcome::OwnCertificate { file } => vec![file],
-        Outcome::Renewed(renewed) => renewed.notes.iter_mut().collect(),
+        Outcome::Renewed(renewed)
+        | Outcome::Ca(CaReport { product: Product::Renewed(renewed), .. }) => {
+            renewed.notes.iter_mut().collect()
+        }
         Outcome::Inspected(inspections) => {
             let texts = inspections.iter_mut().filter_map(|inspection| match inspection {
                 Inspection::Obstructed { reason } => Some(reason),
                 Inspection::OwnCertificate { file } => Some(file),
+                Inspection::Stands(_, access) => access.as_mut().err(),
                 Inspection::Possible(_) => None,
             });
             texts.collect()
         }
-        Outcome::NeedsFolders(_) | Outcome::Changed { .. } | Outcome::Unchanged => Vec::new(),
+        Outcome::NeedsFolders(_)
+        | Outcome::Changed { .. }
+        | Outcome::Unchanged
+        | Outcome::Ca(_) => Vec::new(),
     }
 }

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use super::kubelet::Kubelet;
 use super::{in_file, record};
-use crate::certificate::{Fault, Profile, Trust, unsupported_algorithm};
+use crate::certificate::{Fault, Profile, Trust, parse_bundle, unsupported_algorithm};
 use crate::cli::diagnosis::{authority_records, client_fault, is_same_hierarchy};
 use crate::cli::host::configuration::CLIENT_CA;
-use crate::cli::host::kubeconfig::{CERTIFICATE, Given, Kubeconfig, parse_bundle};
+use crate::cli::host::kubeconfig::{CERTIFICATE, Given, Kubeconfig};
 use crate::cli::view::{Holder, Record, Remark, Renewer, Role, Sighting, Source, Unseen};
 use crate::store::{FolderReader, names};
 use crate::{Certificate, Error, ErrorKind, crypto, node};

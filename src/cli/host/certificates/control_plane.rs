@@ -1,16 +1,19 @@
 //! Finds the certificates that kubeadm manages on a control-plane node.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::{Host, in_file, lacks_its_key, record};
-use crate::certificate::Profile;
+use crate::certificate::{Profile, parse_bundle};
 use crate::cli::diagnosis::authority_records;
 use crate::cli::edit::{self, CA_FLAG};
-use crate::cli::host::kubeconfig::{Kubeconfig, parse_bundle};
+use crate::cli::host::kubeconfig::Kubeconfig;
 use crate::cli::host::process::Process;
+use crate::cli::task::members;
 use crate::cli::view::{
-    CERTIFICATES_DIR, CommandLine, Holder, KUBERNETES_DIR, KubeadmFile, Record, Remark, Renewer,
-    Role, Sighting, Source,
+    BEFORE_SWITCH, CERTIFICATES_DIR, CommandLine, Holder, KUBERNETES_DIR, KubeadmFile, Record,
+    Remark, Renewer, Role, Sighting, Source,
 };
 use crate::{Certificate, Error, ErrorKind};
 
@@ -186,11 +189,26 @@ impl Host {
         })
     }
 
+    /// Whether a bundle may have gained or lost a CA since `moment`. A new order does not count.
+    pub(in crate::cli::host) fn authorities_changed_after(
+        &self,
+        bundle: &Path,
+        moment: SystemTime,
+    ) -> bool {
+        let cas = |file: &Path| {
+            let all = members(&self.root.read(file).unwrap_or_default());
+            all.iter().map(Certificate::fingerprint).collect::<BTreeSet<_>>()
+        };
+        let earlier = bundle.with_file_name(BEFORE_SWITCH);
+        let is_alike = self.root.has(&earlier) && cas(&earlier) == cas(bundle);
+        self.root.was_written_after(if is_alike { &earlier } else { bundle }, moment)
+    }
+
     /// It reads every other file again by itself.
     fn api_server_has_old(&self, authority: &Path) -> bool {
         self.procfs.control_plane(Holder::ApiServer).iter().any(|process| {
             process.flags.value(CA_FLAG).map(Path::new) == Some(authority)
-                && self.root.was_written_after(authority, process.loaded)
+                && self.authorities_changed_after(authority, process.loaded)
         })
     }
 

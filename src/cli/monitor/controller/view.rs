@@ -9,7 +9,7 @@ use super::{Action, Controller, Trouble};
 use crate::Reason;
 use crate::cli::diagnosis::Verification;
 use crate::cli::gauges::{CertificateSeries, CertificateView};
-use crate::cli::view::{Role, Source};
+use crate::cli::view::{CaProgress, Role, Source};
 use crate::clock::{self, Now};
 
 /// What is known at one moment. Whatever is not known is left out.
@@ -17,6 +17,7 @@ pub(crate) struct View {
     pub(crate) nodes: Vec<NodeView>,
     pub(crate) verification: Option<Verification>,
     pub(crate) log_probe: Option<Reason>,
+    pub(crate) ca_change: Option<CaProgress>,
     pub(crate) is_ready: bool,
 }
 
@@ -35,6 +36,7 @@ impl Controller {
             nodes: self.node_views(now).collect(),
             verification: self.verification(now).filter(|_| can_read_nodes),
             log_probe: self.control_plane.log_probe,
+            ca_change: self.cluster.assumed().and_then(|it| it.facts.ca_change),
             is_ready: self.problem().is_none(),
         }
     }

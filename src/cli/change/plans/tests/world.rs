@@ -59,6 +59,7 @@ impl World {
             authority: "PEM".into(),
             budgets: BTreeMap::new(),
             unvouched: Default::default(),
+            ca: Default::default(),
         };
         Self { view, journal: Journal::default(), verifying_scrapers: BTreeSet::new() }
     }
@@ -187,6 +188,7 @@ impl World {
                 let installed = self.view.addon_mut(*addon).as_mut().unwrap();
                 (installed.is_available, installed.is_rolling_out) = (true, false);
             }
+            Condition::Published(..) => unreachable!("a change of CA has a world of its own"),
             Condition::Gone(addon) => assert_eq!(*self.view.addon_mut(*addon), None),
             Condition::ApiServerReady(node) => {
                 self.node(node).api_server.get_or_insert_default().is_ready = true;

@@ -4,32 +4,28 @@
 //! scheduler do not, and the cluster does without them for a moment.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use kube::api::GetParams;
-use kube::config::Cluster;
 use rustix::process::Signal;
-use serde::de::IgnoredAny;
 use zeroize::Zeroizing;
 
 use super::kubeadm_files::{Authority, KubeadmFiles, Leaf};
+use super::own_api_server;
 use super::replacement::{Replacement, Stage};
 use super::switch::Switch;
-use crate::certificate::Pair;
+use crate::certificate::{Pair, parse_bundle};
 use crate::cli::host::agent::kubelet::DIAL;
 use crate::cli::host::agent::program::within;
 use crate::cli::host::agent::restarts::STARTUP;
-use crate::cli::host::kubeconfig::{AUTHORITY, Given, Kubeconfig, parse_bundle};
+use crate::cli::host::kubeconfig::{AUTHORITY, Given, Kubeconfig};
 use crate::cli::host::process::Process;
 use crate::cli::survey::Prober;
 use crate::cli::task::{Issuance, NewCertificate, Renewed};
 use crate::cli::view::{CommandLine, Holder, Probed, Role};
-use crate::cluster::{Api, Source, with_embedded_pair};
+use crate::cluster::with_embedded_pair;
 use crate::signer::reissue;
-use crate::{Certificate, Error, ErrorKind, cluster, crypto, text};
+use crate::{Certificate, Error, cluster, text};
 
 /// The name under which an API server shows the certificate that it calls itself with.
 const LOOPBACK_NAME: &str = "apiserver-loopback-client";
@@ -43,43 +39,37 @@ pub(super) struct ControlPlaneSwitch<'a> {
     /// When the files last changed. A program that is older has what they held before.
     switched: Cell<SystemTime>,
     has_restarted: Cell<bool>,
-    /// Keeps another renewal out.
-    _lock: File,
 }
 
 impl<'a> ControlPlaneSwitch<'a> {
-    /// Makes every key and certificate, and writes none.
+    /// Makes every key and certificate, and writes none. The caller holds [`KubeadmFiles::lock`].
     pub(super) fn prepare(
         files: &'a KubeadmFiles<'a>,
         issuance: impl Fn(&Certificate) -> Issuance,
     ) -> Result<Self, Error> {
-        let lock = File::open(&files.folder.path).and_then(|it| Ok(it.try_lock().map(|()| it)?));
-        let lock = lock.map_err(|error| {
-            let message =
-                format!("another renewal may be at work here ({error}); wait for it to end");
-            Error::new(ErrorKind::Io, message)
-        })?;
         let (mut new, mut folders) = (Vec::new(), Vec::<Replacement>::new());
         for leaf in &files.due {
             let Some(authority) = files.authorities.get(&leaf.kind.issuer) else { continue };
             let pair = authority.sign(&leaf.old, issuance(&leaf.old))?;
-            if folders.iter().all(|it| it.folder() != leaf.folder.name) {
-                folders.push(Replacement::new(leaf.folder.clone(), Stage::KUBEADMS));
-            }
-            for folder in folders.iter_mut().filter(|it| it.folder() == leaf.folder.name) {
-                if leaf.kind.is_kubeconfig() {
-                    folder.add(&leaf.file, kubeconfig_with(files, leaf, &pair, authority)?);
-                } else {
-                    folder.add(&leaf.file, pair.certificate.to_pem().into());
-                    folder.add(&leaf.key_file(), pair.key.to_pem());
-                }
+            let folder = Replacement::of(&mut folders, &leaf.folder, Stage::KUBEADMS);
+            if leaf.kind.is_kubeconfig() {
+                folder.add(&leaf.file, kubeconfig_with(files, leaf, &pair, authority)?);
+            } else {
+                folder.add(&leaf.file, pair.certificate.to_pem().into());
+                folder.add(&leaf.key_file(), pair.key.to_pem());
             }
             new.push((leaf, pair));
         }
         let in_use = files.due.iter().filter(|leaf| !files.host.holders(leaf.kind).is_empty());
         let in_use = in_use.map(|leaf| leaf.kind.role).collect();
         let (switched, has_restarted) = (Cell::new(SystemTime::now()), Cell::new(false));
-        Ok(Self { files, new, folders, in_use, switched, has_restarted, _lock: lock })
+        Ok(Self { files, new, folders, in_use, switched, has_restarted })
+    }
+
+    /// Has this file of kubeadm's `certificatesDir` change in the same step as the others there.
+    pub(super) fn also_replace(&mut self, name: &str, content: Zeroizing<String>) {
+        let (folder, file) = (&self.files.folder, Path::new(name));
+        Replacement::of(&mut self.folders, folder, Stage::KUBEADMS).add(file, content);
     }
 
     /// The host and port at which a certificate is served, if it is served from this file.
@@ -92,7 +82,7 @@ impl<'a> ControlPlaneSwitch<'a> {
         let (file_flag, urls_flag) = match leaf.kind.role {
             Role::ApiServer => {
                 let flags = host.api_server_flags().filter(|it| is_its_file(it, "tls-cert-file"));
-                return flags.map(|_| self.api_server());
+                return flags.map(|_| own_api_server::address(host));
             }
             Role::EtcdServer => ("cert-file", "listen-client-urls"),
             Role::EtcdPeer => ("peer-cert-file", "listen-peer-urls"),
@@ -102,15 +92,6 @@ impl<'a> ControlPlaneSwitch<'a> {
         let url = flags.value(urls_flag)?.split(',').find(|it| it.starts_with("https://"))?;
         let url = url.parse::<hyper::Uri>().ok()?;
         Some((cluster::host(&url).to_owned(), url.port_u16()?))
-    }
-
-    fn api_server(&self) -> (String, u16) {
-        let flags = self.files.host.api_server_flags().unwrap_or_default();
-        let bound = flags.value("bind-address").and_then(|it| it.parse::<IpAddr>().ok());
-        let bound = bound.filter(|it| !it.is_unspecified()).map(|it| it.to_string());
-        let host = bound.or(flags.value("advertise-address").map(str::to_owned));
-        let port = flags.value("secure-port").and_then(|it| it.parse().ok());
-        (host.unwrap_or_else(|| "127.0.0.1".to_owned()), port.unwrap_or(6443))
     }
 
     async fn is_served(&self, leaf: &Leaf, expected: &Certificate) -> Result<(), String> {
@@ -127,24 +108,13 @@ impl<'a> ControlPlaneSwitch<'a> {
 
     /// Logs in to this node's API server.
     async fn is_accepted(&self, leaf: &Leaf, pair: &Pair) -> Result<(), String> {
-        let (host, port) = self.api_server();
-        let host = if host.contains(':') { format!("[{host}]") } else { host };
-        let cluster = Cluster {
-            server: Some(format!("https://{host}:{port}")),
-            // kubeadm gives each API server this name.
-            tls_server_name: Some("kubernetes".to_owned()),
-            ..Cluster::default()
-        };
         let bundle = self.files.authorities.get(&Role::Ca).map(|it| &it.bundle);
-        let api = Api::new(Source::in_memory(cluster, bundle, pair), crypto::provider());
-        let version = kube::core::Request::new("").get("version", &GetParams::default());
-        let role = leaf.kind.role;
-        match tokio::time::timeout(DIAL, api.call::<IgnoredAny>(version)).await {
-            Ok(Err(error)) if error.code() != Some(403) => {
+        match own_api_server::ask(self.files.host, bundle, pair, "version").await {
+            Err(error) if error.code() != Some(403) => {
+                let role = leaf.kind.role;
                 Err(format!("the new {role} does not log in to the API server: {error}"))
             }
-            Ok(_) => Ok(()),
-            Err(_) => Err("the API server does not answer".to_owned()),
+            _ => Ok(()),
         }
     }
 
@@ -175,7 +145,7 @@ impl<'a> ControlPlaneSwitch<'a> {
 
     /// Only a restart renews the API server's loopback certificate, so its end is worth a warning.
     async fn loopback_note(&self) -> Option<String> {
-        let (host, port) = self.api_server();
+        let (host, port) = own_api_server::address(self.files.host);
         let dialled = Prober::new(DIAL, true).dial_for(LOOPBACK_NAME, &host, port).await;
         let Probed::Served(served) = dialled.conclude().probed else { return None };
         let (now, end) = (SystemTime::now(), served.not_after());

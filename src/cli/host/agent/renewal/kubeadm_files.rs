@@ -1,21 +1,22 @@
 //! Finds which of kubeadm's certificates are due, and the CAs that sign them. It writes nothing.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::kubelet_files::find_folder;
 use super::replacement::Stage;
 use crate::certificate::pem::Blocks;
-use crate::certificate::{Pair, Trust};
+use crate::certificate::{Pair, Trust, parse_bundle};
 use crate::cli::host::agent::obstacle::Obstacle;
 use crate::cli::host::agent::{access, disk};
 use crate::cli::host::certificates::Host;
-use crate::cli::host::kubeconfig::{CERTIFICATE, Given, Kubeconfig, parse_bundle};
+use crate::cli::host::kubeconfig::{CERTIFICATE, Given, Kubeconfig};
 use crate::cli::host::root::{Entry, Unreadable};
 use crate::cli::task::{Access, Capability, Renewal};
 use crate::cli::view::{CERTIFICATES_DIR, KUBERNETES_DIR, KubeadmFile, Role};
-use crate::{Certificate, crypto, text};
+use crate::{Certificate, Error, ErrorKind, crypto, text};
 
 pub(super) struct KubeadmFiles<'a> {
     pub(super) host: &'a Host,
@@ -44,7 +45,8 @@ pub(super) struct Authority {
 }
 
 impl<'a> KubeadmFiles<'a> {
-    pub(super) fn read(host: &'a Host, wanted: &Renewal) -> Result<Self, Obstacle> {
+    /// With nothing due.
+    pub(super) fn open(host: &'a Host) -> Result<Self, Obstacle> {
         let flags = host.api_server_flags().ok_or_else(|| {
             format!("this is no control-plane node of kubeadm's: {KUBERNETES_DIR}/manifests has no API server")
         })?;
@@ -55,9 +57,11 @@ impl<'a> KubeadmFiles<'a> {
         }
         let folder = host.certificates_dir().or(served.map(Path::to_owned));
         let folder = find_folder(host, folder.as_deref().unwrap_or(Path::new(CERTIFICATES_DIR)))?;
-        let mut files =
-            Self { host, folder, due: Vec::new(), authorities: BTreeMap::new(), notes: Vec::new() };
+        Ok(Self { host, folder, due: Vec::new(), authorities: BTreeMap::new(), notes: Vec::new() })
+    }
 
+    pub(super) fn read(host: &'a Host, wanted: &Renewal) -> Result<Self, Obstacle> {
+        let mut files = Self::open(host)?;
         let mut leaves = Vec::new();
         for kind in KubeadmFile::leaves() {
             match files.leaf(kind) {
@@ -83,6 +87,16 @@ impl<'a> KubeadmFiles<'a> {
             .iter()
             .try_for_each(|it| disk::check(&host.root, &host.procfs, &it.folder.name))?;
         Ok(files)
+    }
+
+    /// Keeps another renewal out, until it is dropped.
+    pub(super) fn lock(&self) -> Result<File, Error> {
+        let lock = File::open(&self.folder.path).and_then(|it| Ok(it.try_lock().map(|()| it)?));
+        lock.map_err(|error| {
+            let message =
+                format!("another renewal may be at work here ({error}); wait for it to end");
+            Error::new(ErrorKind::Io, message)
+        })
     }
 
     pub(super) fn access(&self) -> Access {
@@ -133,7 +147,7 @@ impl<'a> KubeadmFiles<'a> {
 
         let (now, start, end) =
             (SystemTime::now(), signer.certificate.not_before(), signer.certificate.not_after());
-        let change_it = "see \"Changing the CA\" in docs/change-ca.md";
+        let change_it = "replace it with `kubelet-certs rotate-ca`";
         let fault = if now < start {
             format!("is not valid until {}; set this node's clock", text::moment(start, now))
         } else if now > end {
@@ -153,7 +167,7 @@ impl<'a> KubeadmFiles<'a> {
     }
 
     /// `None` if it is not kubeadm's to renew on this node.
-    fn leaf(&mut self, kind: &'static KubeadmFile) -> Result<Option<Leaf>, Obstacle> {
+    pub(super) fn leaf(&mut self, kind: &'static KubeadmFile) -> Result<Option<Leaf>, Obstacle> {
         let root = &self.host.root;
         let base = if kind.is_kubeconfig() { Path::new(KUBERNETES_DIR) } else { &self.folder.name };
         let given = base.join(kind.path);
@@ -222,7 +236,7 @@ impl Authority {
         }
         Err(format!(
             "the CA whose key is on this node has signed none of {}; put the right CA back, or \
-             finish the change of CA by docs/change-ca.md",
+             go on with the change of CA",
             text::list(leaves.map(|leaf| leaf.kind.role))
         ))
     }

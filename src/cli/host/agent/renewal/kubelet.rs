@@ -18,11 +18,11 @@ use crate::cli::host::agent::restarts::{Restarts, SEE_JOURNAL};
 use crate::cli::host::kubeconfig::Given;
 use crate::cli::host::process::Process;
 use crate::cli::survey::Prober;
-use crate::cli::task::{NewCertificate, Renewed};
+use crate::cli::task::{NewCertificate, Renewed, has_issued};
 use crate::cli::view::{Probed, Role};
 use crate::cluster::{Api, path_segment, with_pair_file};
 use crate::store::{Folder, FolderOptions};
-use crate::{Certificate, Error, crypto};
+use crate::{Certificate, Error, crypto, text};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -30,8 +30,23 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 pub(super) struct NewPairs {
     pub(super) client: Option<Pair>,
     pub(super) serving: Option<Pair>,
-    /// `run` has stored a new serving pair.
-    pub(super) is_serving_stored: bool,
+    /// What `run` has stored as the new serving certificate.
+    pub(super) stored_serving: Option<Certificate>,
+}
+
+impl NewPairs {
+    pub(super) fn check_are_from(&self, ca: &Certificate) -> Result<(), String> {
+        let pairs = self.client.iter().chain(&self.serving).map(|pair| &pair.certificate);
+        match pairs.chain(&self.stored_serving).find(|new| !has_issued(ca, new)) {
+            Some(new) => Err(format!(
+                "its new certificate is from {}, and not from {}; see which controller manager \
+                 signs",
+                text::quoted(new.issuer()),
+                text::quoted(ca.subject())
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 pub(super) struct KubeletSwitch<'a> {
@@ -39,7 +54,8 @@ pub(super) struct KubeletSwitch<'a> {
     restarts: Restarts<'a>,
     client: Option<Link<'a>>,
     serving: Option<Link<'a>>,
-    kubeconfig: Option<Replacement>,
+    /// Its kubeconfig, and its files of CAs.
+    pub(super) folders: Vec<Replacement>,
     has_gone_back: Cell<bool>,
     /// Keeps `bootstrap` and another renewal out.
     _lock: Folder,
@@ -60,21 +76,19 @@ impl<'a> KubeletSwitch<'a> {
             options,
             SystemTime::now(),
         )?;
-        let mut kubeconfig = None;
+        let mut folders = Vec::new();
         if let Some((folder, file)) = &files.to_mend {
             let text = files.host.root.read(&file.name)?;
             let mended = with_pair_file(&file.name, &text, &files.client_link())?;
-            kubeconfig
-                .insert(Replacement::new(folder.clone(), Stage::KUBELETS))
-                .add(&file.name, mended);
+            Replacement::of(&mut folders, folder, Stage::KUBELETS).add(&file.name, mended);
         }
-        let has_serving = new.serving.is_some() || new.is_serving_stored;
+        let has_serving = new.serving.is_some() || new.stored_serving.is_some();
         Ok(Self {
             files,
             restarts: Restarts::new(&files.host.root, &files.host.procfs, process),
             client: new.client.map(|pair| Link::new(folder, Profile::CLIENT, Some(pair))),
             serving: has_serving.then(|| Link::new(folder, Profile::SERVING, new.serving)),
-            kubeconfig,
+            folders,
             has_gone_back: Cell::new(false),
             _lock: lock,
         })
@@ -139,12 +153,12 @@ impl Switch for KubeletSwitch<'_> {
     /// The kubeconfig comes last, so that it never names a link that has no good pair.
     fn forward(&self) -> Result<(), String> {
         self.links().try_for_each(Link::forward)?;
-        self.kubeconfig.iter().try_for_each(|it| it.stage().and_then(|()| it.forward()))
+        self.folders.iter().try_for_each(|it| it.stage().and_then(|()| it.forward()))
     }
 
     fn back(&self) -> Result<(), String> {
         self.has_gone_back.set(true);
-        self.kubeconfig.iter().try_for_each(Replacement::back)?;
+        self.folders.iter().try_for_each(Replacement::back)?;
         self.links().try_for_each(Link::back)
     }
 
@@ -205,10 +219,8 @@ impl Switch for KubeletSwitch<'_> {
     }
 
     fn finish(&self) -> Result<(), String> {
-        if let Some(kubeconfig) = &self.kubeconfig {
-            kubeconfig.settle()?;
-            self.restart_stale_sidecar();
-        }
+        self.folders.iter().try_for_each(Replacement::settle)?;
+        self.restart_stale_sidecar();
         self.links().try_for_each(Link::finish)
     }
 }

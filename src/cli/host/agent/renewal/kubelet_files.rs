@@ -138,6 +138,11 @@ impl<'a> KubeletFiles<'a> {
         self.kubelet.cert_dir.join(names::CURRENT.of(Profile::CLIENT))
     }
 
+    /// One of the folder's links, by its real path on the host.
+    pub(super) fn link(&self, profile: &'static Profile) -> PathBuf {
+        self.folder.name.join(names::CURRENT.of(profile))
+    }
+
     /// Whether the kubelet would start again with the kubeconfig as it is.
     pub(super) fn can_start_as_it_is(&self) -> bool {
         self.named.as_ref().is_some_and(|it| it.certificate.not_after() > SystemTime::now())
@@ -149,10 +154,16 @@ impl<'a> KubeletFiles<'a> {
         kubelet: &Process,
         running: Option<&Value>,
     ) -> Result<(), Obstacle> {
+        if self.is_any_due() { self.check_would_start(kubelet, running) } else { Ok(()) }
+    }
+
+    /// The same, whether or not a certificate is due.
+    pub(super) fn check_would_start(
+        &self,
+        kubelet: &Process,
+        running: Option<&Value>,
+    ) -> Result<(), Obstacle> {
         let Host { root, procfs } = self.host;
-        if !self.is_any_due() {
-            return Ok(());
-        }
         let configuration = Configuration::read(root, &kubelet.flags)?;
         let changed = Vec::from_iter(
             configuration.sources().filter(|it| it.has_changed_since(kubelet.loaded)),
@@ -189,7 +200,7 @@ impl<'a> KubeletFiles<'a> {
     pub(super) fn access(&self, kubelet: &Process) -> Access {
         let Host { root, procfs } = self.host;
         let profiles = [Profile::CLIENT, Profile::SERVING];
-        let pairs = profiles.map(|it| root.find(&self.folder.name.join(names::CURRENT.of(it))));
+        let pairs = profiles.map(|it| root.find(&self.link(it)));
         let replaced = pairs.iter().flatten().chain(self.to_mend.iter().map(|(_, file)| file));
         let mut access = access::to_files(root, self.folders(), replaced);
         access.uses_systemd = procfs.unit_of(kubelet).is_some();

@@ -70,13 +70,14 @@ impl<'a> LocalRenewal<'a> {
         terminated: impl Future<Output = ()> + Clone,
     ) -> Result<Outcome, Error> {
         let control_plane = Some(&self.control_plane).filter(|files| !files.due.is_empty());
+        let _lock = control_plane.map(KubeadmFiles::lock).transpose()?;
         let control_plane =
             control_plane.map(|files| ControlPlaneSwitch::prepare(files, as_before));
         let kubelet = self.kubelet.as_ref().map(|kubelet| {
             let sign = |old| kubelet.authority.sign(old, as_before(old));
             let client = kubelet.client.as_ref().map(sign).transpose()?;
             let serving = kubelet.serving.as_ref().map(sign).transpose()?;
-            let new = NewPairs { client, serving, is_serving_stored: false };
+            let new = NewPairs { client, serving, stored_serving: None };
             KubeletSwitch::prepare(&kubelet.files, kubelet.process.as_ref(), new)
         });
         let both = Both(control_plane.transpose()?, kubelet.transpose()?);

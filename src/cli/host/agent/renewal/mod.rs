@@ -3,12 +3,14 @@
 //! All the new ones are got and checked first. Only then are the files switched, in steps of which
 //! none leaves a certificate with another's key. So a renewal that is cut off is simply begun again.
 
+mod ca;
 mod control_plane;
 mod kubeadm_files;
 mod kubelet;
 mod kubelet_files;
 mod link;
 mod local;
+mod own_api_server;
 mod replacement;
 mod requests;
 mod switch;
@@ -17,10 +19,12 @@ mod tests;
 
 use std::time::Duration;
 
+pub(super) use ca::CaJob;
 pub(crate) use local::LocalRenewal;
 
 use super::obstacle::Obstacle;
 use super::program::unless;
+use crate::Certificate;
 use crate::cli::host::certificates::Host;
 use crate::cli::host::process::Process;
 use crate::cli::task::{Access, Outcome, Program, Renewal, Renewed};
@@ -35,6 +39,8 @@ pub(super) struct Job<'a> {
     pub(super) node: &'a str,
     pub(super) kubelet: &'a Process,
     pub(super) wanted: &'a Renewal,
+    /// The CA that a kubelet's new certificates have to be from, if that matters.
+    pub(super) issuer: Option<&'a Certificate>,
 }
 
 impl Job<'_> {
@@ -59,6 +65,7 @@ impl Job<'_> {
                 if files.due.is_empty() {
                     return Ok(nothing_due(files.notes));
                 }
+                let _lock = files.lock()?;
                 let switch = ControlPlaneSwitch::prepare(&files, |_| *issuance)?;
                 Ok(switch::carry_out(&switch, timeout, terminated).await)
             }
@@ -69,6 +76,7 @@ impl Job<'_> {
                 }
                 let asking = requests::ask(&files, self.wanted, host, authority, timeout);
                 let new = unless(terminated.clone(), asking).await?;
+                self.issuer.iter().try_for_each(|issuer| new.check_are_from(issuer))?;
                 let switch = KubeletSwitch::prepare(&files, Some(self.kubelet), new)?;
                 Ok(switch::carry_out(&switch, timeout, terminated).await)
             }

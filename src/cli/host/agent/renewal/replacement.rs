@@ -39,8 +39,13 @@ impl Replacement {
         Self { folder, stage, files: Vec::new() }
     }
 
-    pub(super) fn folder(&self) -> &Path {
-        &self.folder.name
+    /// The one of `all` that is for this folder, which is added if there is none.
+    pub(super) fn of<'a>(all: &'a mut Vec<Self>, folder: &Entry, stage: Stage) -> &'a mut Self {
+        let index = all.iter().position(|it| it.folder.name == folder.name).unwrap_or_else(|| {
+            all.push(Self::new(folder.clone(), stage));
+            all.len() - 1
+        });
+        &mut all[index]
     }
 
     pub(super) fn add(&mut self, file: &Path, content: Zeroizing<String>) {
@@ -132,6 +137,11 @@ impl Stage {
     /// Whether a file is a link that somebody else has made, which a rename would destroy.
     pub(super) fn is_foreign_link(self, file: &Path) -> bool {
         file.is_symlink() && !self.is_our_link(file)
+    }
+
+    /// Whether a replacement in this folder was cut off, or is under way.
+    pub(super) fn is_in(self, folder: &Entry) -> bool {
+        folder.path.join(self.0).exists()
     }
 
     fn settle(self, folder: &Path) -> io::Result<()> {

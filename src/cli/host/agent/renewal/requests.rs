@@ -7,10 +7,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::kubelet::NewPairs;
 use super::kubelet_files::{Keeper, KubeletFiles};
-use crate::certificate::{Pair, Profile};
+use crate::certificate::{Pair, Profile, parse_bundle};
 use crate::cli::diagnosis::Verdict;
 use crate::cli::host::agent::program::within;
-use crate::cli::host::kubeconfig::parse_bundle;
 use crate::cli::host::process::Process;
 use crate::cli::task::Renewal;
 use crate::cli::view::{Handshake, Probed, Role};
@@ -59,7 +58,7 @@ pub(super) async fn ask(
         Some(Keeper::Run(Some(process))) => {
             let stored = have_run_renew(files, process, deadline).await?;
             check_end(Role::KubeletServing, &stored, wanted)?;
-            new.is_serving_stored = true;
+            new.stored_serving = Some(stored);
         }
         Some(Keeper::Run(None)) | None => {}
     }

@@ -1,0 +1,245 @@
+//! The steps of a change of CA that are not on a node, and what the view makes of all its steps.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::console::Difference;
+use super::objects::edit_template;
+use super::session::{Session, failure};
+use super::step::CaAction;
+use crate::cli::client::{Client, PODS, POLL};
+use crate::cli::edit::Key::{Index, Name};
+use crate::cli::edit::{self, Setting};
+use crate::cli::survey::{
+    CLIENT_CAS, CLIENT_CAS_KEY, CLUSTER_INFO, UPLOADED_CERTS, read_addon_pods,
+};
+use crate::cli::task::{
+    Authorities, CaReport, CaTask, CaWork, Cas, Component, Outcome, Pem, Product, Renewed,
+    Standing, members,
+};
+use crate::cli::view::{AddonPod, ENDORSEMENT_KEY, KubeadmAddon, Tried, View};
+use crate::cluster::Selection;
+use crate::signer::Authority;
+use crate::{Error, text};
+
+/// For a controller manager to become the leader, or for a pod to become ready.
+const CATCHING_UP: Duration = Duration::from_secs(180);
+/// A tenant can keep its own namespace from getting the bundle, so this long a halt ends the wait.
+const STANDSTILL: Duration = Duration::from_secs(5);
+
+impl Session<'_> {
+    pub(super) async fn take_ca_action(&mut self, action: &CaAction) -> Result<(), Error> {
+        let client = &self.client;
+        match action {
+            CaAction::SetForJoiners(bundle, endorsement) => {
+                set_for_joiners(client, bundle, endorsement.as_deref()).await?;
+            }
+            CaAction::SetForClients(bundle) => {
+                client.merge(CLIENT_CAS, &json!({"data": {CLIENT_CAS_KEY: bundle}})).await?;
+            }
+            CaAction::SetSignersFile(file) => {
+                edit_template(client, Component::ApiServer, |it| {
+                    it.with(Setting::KubeadmSigner, file)
+                })
+                .await?;
+            }
+            CaAction::DeleteUploadedCerts => client.delete(UPLOADED_CERTS).await?,
+            CaAction::RestartPods(addon, names, at_once) => {
+                for batch in names.chunks(*at_once) {
+                    restart_pods(client, *addon, batch).await?;
+                }
+            }
+            CaAction::WriteKubeconfig(authorities) => {
+                let (caller, this_run) = (&self.options.caller, &mut self.view.ca.this_run);
+                let caller = caller.as_ref().ok_or_else(|| failure("the caller is not known"))?;
+                caller.hand_over(authorities, this_run.callers_certificate.as_ref()).await?;
+                this_run.has_written_kubeconfig = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// The leading controller manager writes the bundle into one namespace after another.
+    pub(super) async fn await_published(
+        &self,
+        authorities: &Authorities,
+        cas: Cas,
+    ) -> Result<(), Error> {
+        let roots = Selection::<ConfigMap>::new("/api/v1/configmaps").named("kube-root-ca.crt");
+        let lagging = |root: ConfigMap| {
+            let bundle = root.data.and_then(|mut it| it.remove("ca.crt")).unwrap_or_default();
+            root.metadata.namespace.filter(|_| authorities.among(&bundle) != cas)
+        };
+        let (mut fewest, mut last_progress) = (usize::MAX, Instant::now());
+        loop {
+            let left = self.client.list(&roots, lagging).await?;
+            if left.len() < fewest {
+                (fewest, last_progress) = (left.len(), Instant::now());
+            }
+            let has_begun = !left.iter().any(|it| it == "kube-system");
+            if left.is_empty() || (has_begun && last_progress.elapsed() > STANDSTILL) {
+                return Ok(());
+            }
+            if last_progress.elapsed() > CATCHING_UP {
+                return Err(failure(format!(
+                    "kube-root-ca.crt does not have {} after {}; see that a \
+                     kube-controller-manager leads, and run this again",
+                    cas.as_str(),
+                    text::span(CATCHING_UP)
+                )));
+            }
+            sleep(POLL * (2 + left.len() as u32 / 50)).await;
+        }
+    }
+}
+
+async fn set_for_joiners(
+    client: &Client,
+    bundle: &str,
+    endorsement: Option<&str>,
+) -> Result<(), Error> {
+    let place = [Name("clusters"), Index(0), Name("cluster"), Name("certificate-authority-data")];
+    while let Some(mut object) = client.get::<ConfigMap>(CLUSTER_INFO).await? {
+        let data = object.data.get_or_insert_default();
+        let kubeconfig = data.entry("kubeconfig".to_owned()).or_default();
+        *kubeconfig = edit::set(kubeconfig, &place, json!(STANDARD.encode(bundle)))
+            .map_err(|error| error.about("the ConfigMap kube-public/cluster-info"))?;
+        data.remove(ENDORSEMENT_KEY);
+        data.extend(endorsement.map(|it| (ENDORSEMENT_KEY.to_owned(), it.to_owned())));
+        if client.replace(CLUSTER_INFO, &object).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A rollout would halt at the first node that is down, so the pods are deleted instead.
+async fn restart_pods(client: &Client, addon: KubeadmAddon, names: &[String]) -> Result<(), Error> {
+    let ready = async || {
+        let all = read_addon_pods(client).await?.into_iter();
+        Ok::<_, Error>(all.filter(|it| it.addon == addon && it.is_ready).collect::<Vec<_>>())
+    };
+    let before = ready().await?;
+    for name in names {
+        client.delete(&format!("{PODS}/{name}")).await?;
+    }
+    // kube-proxy has a pod on each node, so there the other nodes' pods do not matter.
+    let is_deleted = |it: &&AddonPod| names.contains(&it.name);
+    let nodes = before.iter().filter(is_deleted).map(|it| &it.node).collect::<Vec<_>>();
+    let counts = |it: &&AddonPod| addon == KubeadmAddon::CoreDns || nodes.contains(&&it.node);
+    let deadline = Instant::now() + CATCHING_UP;
+    while ready().await?.iter().filter(counts).count() < before.iter().filter(counts).count() {
+        if Instant::now() > deadline {
+            return Err(failure(format!(
+                "a new pod of {} is not ready after {}; see `kubectl -n kube-system get pods -l \
+                 k8s-app={}`, and run this again",
+                addon.name(),
+                text::span(CATCHING_UP),
+                addon.label()
+            )));
+        }
+        sleep(2 * POLL).await;
+    }
+    Ok(())
+}
+
+pub(super) fn assume_done(action: &CaAction, view: &mut View) -> Result<(), Error> {
+    let ca = &mut view.ca;
+    match action {
+        CaAction::SetForJoiners(bundle, endorsement) => {
+            (ca.for_joiners, ca.endorsement) = (Some(bundle.clone()), endorsement.clone());
+        }
+        CaAction::SetForClients(bundle) => ca.for_clients.clone_from(bundle),
+        CaAction::SetSignersFile(file) => {
+            view.kubeadm_config = view.kubeadm_config.with(Setting::KubeadmSigner, file)?;
+        }
+        CaAction::DeleteUploadedCerts => ca.has_uploaded_certs = false,
+        CaAction::RestartPods(addon, ..) => ca.addon_pods.retain(|it| it.addon != *addon),
+        CaAction::WriteKubeconfig(_) => ca.this_run.has_written_kubeconfig = true,
+    }
+    Ok(())
+}
+
+/// The outcome of work that goes well, with stand-ins for what only a node can make.
+pub(super) fn hoped_for(view: &View, node: &str, component: Component, task: &CaTask) -> Outcome {
+    let before = view.node(node).and_then(|it| it.standing(component));
+    let product = match &task.work {
+        CaWork::Issue(_) => Product::Renewed(Renewed::default()),
+        CaWork::Make { .. } => match Authority::generate("the new CA") {
+            Ok(new) => {
+                Product::Endorsed { new: Pem(new.0.certificate), endorsement: String::new() }
+            }
+            Err(error) => return Outcome::Refused { reason: error.to_string() },
+        },
+        CaWork::Offer => Product::Recipient(node.to_owned()),
+        CaWork::Seal { .. } => Product::Sealed(String::new()),
+        CaWork::Certify { like, .. } => Product::Certificate(like.clone()),
+        CaWork::Look | CaWork::Trust { .. } | CaWork::Keep { .. } => Product::Nothing,
+    };
+    Outcome::Ca(CaReport {
+        standing: before.unwrap_or(Standing::UNKNOWN).after(&task.work),
+        product,
+    })
+}
+
+/// Takes in what an agent has said. Only a control-plane node is asked to make anything.
+pub(super) fn learn(
+    view: &mut View,
+    name: &str,
+    component: Component,
+    task: &CaTask,
+    outcome: &Outcome,
+) {
+    let this_run = &mut view.ca.this_run;
+    if let CaWork::Keep { .. } = task.work {
+        this_run.recipients.remove(name);
+    }
+    if let Outcome::Ca(report) = outcome {
+        match (report.product.clone(), &task.work) {
+            (Product::Endorsed { new, endorsement }, _) => {
+                this_run.endorsed = Some((new, endorsement))
+            }
+            (Product::Recipient(key), _) => drop(this_run.recipients.insert(name.to_owned(), key)),
+            (Product::Sealed(sealed), CaWork::Seal { recipient, .. }) => {
+                this_run.sealed.insert(recipient.clone(), sealed);
+            }
+            (Product::Certificate(new), _) => this_run.callers_certificate = Some(new),
+            _ => {}
+        }
+    }
+    let Some(node) = view.node_mut(name) else { return };
+    match outcome {
+        Outcome::Ca(report) => node.set_standing(component, Some(report.standing)),
+        Outcome::Refused { .. } => node.renewals.push((component, Tried::InVain)),
+        _ => node.set_standing(component, None),
+    }
+}
+
+pub(super) fn difference(action: &CaAction, view: &View) -> Result<Option<Difference>, Error> {
+    let subjects =
+        |bundle: &str| members(bundle).iter().map(|it| format!("{}\n", it.subject())).collect();
+    let (subject, before, after) = match action {
+        CaAction::SetForJoiners(bundle, _) => (
+            "The CAs in ConfigMap kube-public/cluster-info",
+            subjects(view.ca.for_joiners.as_deref().unwrap_or_default()),
+            subjects(bundle),
+        ),
+        CaAction::SetForClients(bundle) => (
+            "The CAs in ConfigMap kube-system/extension-apiserver-authentication",
+            subjects(&view.ca.for_clients),
+            subjects(bundle),
+        ),
+        CaAction::SetSignersFile(file) => (
+            "ConfigMap kube-system/kubeadm-config",
+            view.kubeadm_config.text.clone(),
+            view.kubeadm_config.with(Setting::KubeadmSigner, file)?.text,
+        ),
+        _ => return Ok(None),
+    };
+    Ok(Some(Difference { subject: subject.to_owned(), before, after }))
+}

@@ -1,0 +1,92 @@
+//! The operator's own CA.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clap::Args;
+
+use crate::certificate::pem::Blocks;
+use crate::certificate::{Pair, Profile, Recipient, VerifyChain, parse_bundle};
+use crate::cli::task::LONGEST_OUTCOME;
+use crate::{Certificate, Error, Name, crypto, signer, text};
+
+/// A change takes a while, and what the CA signs ends with it.
+const SHORTEST_LIFE: Duration = Duration::from_hours(24);
+/// What an agent's report needs besides a sealed key, or a certificate and its endorsement.
+const ROOM: usize = 400;
+const LONGEST_ENDORSEMENT: usize = 700;
+
+#[derive(Args)]
+pub(super) struct GivenFlags {
+    /// Your own CA's certificate, in place of a new one
+    #[arg(long, value_name = "FILE", requires = "ca_key")]
+    ca_cert: Option<PathBuf>,
+    /// Its key, which reaches the control-plane nodes encrypted
+    #[arg(long, value_name = "FILE", requires = "ca_cert")]
+    ca_key: Option<PathBuf>,
+}
+
+impl GivenFlags {
+    pub(super) fn read(self) -> Result<Option<Pair>, Error> {
+        let Some((cert_file, key_file)) = self.ca_cert.zip(self.ca_key) else { return Ok(None) };
+        let chain = Blocks::read(&cert_file)?.certificates;
+        let certificate =
+            Certificate::from_chain(chain).map_err(|it| it.about(cert_file.display()))?;
+        let key = Blocks::read(&key_file)?.take_key();
+        let pair = key.and_then(|key| Pair::new(certificate, key, &crypto::provider()));
+        let pair = pair.map_err(|error| error.about(key_file.display()))?;
+        check(&pair, SystemTime::now()).map_err(|error| error.about(cert_file.display()))?;
+        Ok(Some(pair))
+    }
+}
+
+fn check(ca: &Pair, now: SystemTime) -> Result<(), Error> {
+    let certificate = &ca.certificate;
+    let longest = (certificate.to_pem().len() + LONGEST_ENDORSEMENT)
+        .max(ca.seal(&Recipient::generate()?.public_key())?.len());
+    let fault = if certificate.chain().len() > 1 {
+        "it has several certificates, and the controller manager signs with only one; give the CA's \
+         own alone"
+            .to_owned()
+    } else if !certificate.is_authority() {
+        "it is no CA; give one with basicConstraints CA:TRUE".to_owned()
+    } else if now < certificate.not_before() {
+        format!("it is not valid until {}; wait for that", text::time(certificate.not_before()))
+    } else if now + SHORTEST_LIFE > certificate.not_after() {
+        format!("it ends at {}; give one that lasts", text::moment(certificate.not_after(), now))
+    } else if longest + ROOM > LONGEST_OUTCOME {
+        "it is too large to pass between nodes; give one with a key of at most 4096 bits, and a \
+         certificate of at most 2 KB"
+            .to_owned()
+    } else {
+        return check_signs(ca, now);
+    };
+    Err(Error::invalid(fault))
+}
+
+/// Has it sign one certificate of each kind that the cluster needs.
+fn check_signs(ca: &Pair, now: SystemTime) -> Result<(), Error> {
+    let trust = parse_bundle(&ca.certificate.to_pem())?;
+    let model = signer::Authority::generate("model")?;
+    for (profile, names) in
+        [(Profile::SERVING, &[Name::Dns("kubernetes".into())][..]), (Profile::CLIENT, &[])]
+    {
+        let public_key = model.0.certificate.public_key();
+        let terms = signer::Terms {
+            profile,
+            node_name: "a",
+            names,
+            public_key,
+            not_before: now,
+            not_after: now,
+        };
+        let leaf = signer::certify(&model.issue(&terms)?, public_key, ca, now, now)?;
+        if trust.verify(&leaf, profile, now).is_err() {
+            return Err(Error::invalid(
+                "a certificate that it signs for the cluster would not verify; give a CA that may \
+                 sign for servers and clients of any name",
+            ));
+        }
+    }
+    Ok(())
+}
