@@ -182,3 +182,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="KubeletCertsMonitorBlind", cluster="cut-off"}', value: 1}
           - {labels: '{alertname="KubeletCertsMonitorBlind", cluster="gone"}', value: 1}
+
+  - name: a change of CA is left half way
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_certs_ca_change_timestamp_seconds{cluster="killed", stage="switch", state="begun"}', values: -10500x20}
+      - {series: 'kubelet_certs_ca_change_timestamp_seconds{cluster="forgotten", stage="prepare", state="complete"}', values: -604500x20}
+      - {series: 'kubelet_certs_ca_change_timestamp_seconds{cluster="between stages", stage="prepare", state="complete"}', values: -86400x20}
+    promql_expr_test:
+      - expr: &unfinished count by (cluster) (ALERTS{alertname="KubeletCertsCaChangeUnfinished", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: *unfinished
+        eval_time: 6m
+        exp_samples: [{labels: '{cluster="killed"}', value: 1}, {labels: '{cluster="forgotten"}', value: 1}]

@@ -121,7 +121,8 @@ impl Api {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 Err(_) => valid.clone(),
             };
-            if valid.is_some() && latest.is_some() && *valid != latest {
+            // What is in memory has been changed by this process, so that is no news.
+            if valid.is_some() && latest.is_some() && *valid != latest && self.has_kubeconfig() {
                 tracing::info!("the credentials have changed; using the new ones");
             }
             std::mem::replace(valid, latest) != *valid

@@ -54,6 +54,13 @@ pub(crate) struct Dependents {
     pub(crate) tls_secrets: Found,
 }
 
+impl Dependents {
+    pub(crate) fn is_empty(&self) -> bool {
+        let Self { pods, published, ca_bundles, token_secrets, tls_secrets } = self;
+        [pods, published, ca_bundles, token_secrets, tls_secrets].into_iter().all(Found::is_empty)
+    }
+}
+
 /// A certificate that the API has a request for.
 pub(crate) struct Issue {
     pub(crate) request: String,

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cli::task::{Authorities, Ca, Pem};
+use crate::cli::task::{Authorities, Ca, Cas, Pem};
 use crate::{clock, text};
 
 /// The key of `cluster-info` that has the old CA's signature of the new one.
@@ -79,6 +79,8 @@ pub(crate) struct Handed {
     pub(crate) sealed: BTreeMap<String, String>,
     pub(crate) callers_certificate: Option<Pem>,
     pub(crate) has_written_kubeconfig: bool,
+    /// What the namespaces were seen to give their pods.
+    pub(crate) published: Option<Cas>,
 }
 
 /// A pod of one of kubeadm's addons, which read the CA only when they start.

@@ -6,6 +6,7 @@ mod harm;
 mod images;
 mod renew;
 mod resuming;
+mod rotate_ca;
 mod round_trip;
 mod scrapers;
 mod strangers;

@@ -157,7 +157,7 @@ fn what_the_first_release_left_half_way_is_disabled() {
 #[test]
 fn a_later_releases_record_is_refused() {
     let cluster = Cluster::new(0);
-    write_journal(&cluster, &json!({"version": 4, "kubelets": {"nodes": {"cp": null}}}));
+    write_journal(&cluster, &json!({"version": 5, "kubelets": {"nodes": {"cp": null}}}));
     let before = cluster.objects();
     for words in [ENABLE, DISABLE] {
         assert_eq!(cluster.run(words).ends(1, &["a later release"]).visits, NONE);

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{
-    CP, KUBELET_CONFIG, Node, install_chart, kubectl, outside, succeed, try_kubectl, until,
-};
+use crate::harness::{CP, KUBELET_CONFIG, Node, install_chart, kubectl, nodes, try_kubectl, until};
 use crate::renew::FUNCTIONS;
 use crate::rollout::{APPROVER, assert_usable, assert_verified, enable, succeeds};
 
-/// Verification, the approver, the monitor, a sidecar, a workload, and stand-ins for kubeadm's addons.
+/// Verification, the approver, the monitor, a sidecar, a workload, and kubeadm's addons.
 pub struct Scene;
 
 impl Scene {
@@ -17,21 +15,11 @@ impl Scene {
         install_chart(
             "--set monitor.hostNetwork=true --set monitor.interval=10s --set monitor.nodeCondition=true",
         );
-        for (kind, name, namespace, label) in [
-            ("Deployment", "workload", "default", "app: workload"),
-            ("Deployment", "coredns", "kube-system", "k8s-app: kube-dns"),
-            ("DaemonSet", "kube-proxy", "kube-system", "k8s-app: kube-proxy"),
-        ] {
-            let manifest = format!(
-                "{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: {name}, namespace: {namespace}}}, \
-                 spec: {{selector: {{matchLabels: {{{label}}}}}, template: {{metadata: {{labels: {{{label}}}}}, \
-                 spec: {{tolerations: [{{operator: Exists}}], \
-                 containers: [{{name: a, image: registry.example/pause:3}}]}}}}}}}}"
-            );
-            succeed(outside("sh -c").arg(format!(
-                "echo 'kind: List\napiVersion: v1\nitems: [{manifest}]' | kubectl apply -f -"
-            )));
+        // kube-proxy is a unit on these nodes, and a pod where kubeadm has installed it.
+        for name in kubectl("get nodes -o jsonpath={.items[*].metadata.name}").split_whitespace() {
+            nodes(&["on", name, "systemctl", "disable", "--now", "kube-proxy"]);
         }
+        kubectl("apply -f tests/nodes/rotate_ca/scene.yaml");
         kubectl(&format!("-n kube-system rollout status {APPROVER} --timeout=5m"));
         succeeds(&enable("--stop-after nodes"));
         let pair = "/var/lib/kubelet/pki/kubelet-server-current.pem";

@@ -66,7 +66,7 @@ impl Session<'_> {
 
     /// The leading controller manager writes the bundle into one namespace after another.
     pub(super) async fn await_published(
-        &self,
+        &mut self,
         authorities: &Authorities,
         cas: Cas,
     ) -> Result<(), Error> {
@@ -83,6 +83,7 @@ impl Session<'_> {
             }
             let has_begun = !left.iter().any(|it| it == "kube-system");
             if left.is_empty() || (has_begun && last_progress.elapsed() > STANDSTILL) {
+                self.view.ca.this_run.published = Some(cas);
                 return Ok(());
             }
             if last_progress.elapsed() > CATCHING_UP {

@@ -129,6 +129,7 @@ fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<()
             }
             Condition::Published(authorities, cas) => {
                 view.authority = authorities.edited(&view.authority, *cas).into();
+                view.ca.this_run.published = Some(*cas);
             }
             Condition::Gone(addon) => *view.addon_mut(*addon) = None,
             Condition::ApiServerReady(node) => {

@@ -285,6 +285,19 @@ mod tests {
     }
 
     #[test]
+    fn the_fourth_format_opens_whole() {
+        let ca = crate::certificate::samples::CA.0.certificate.to_pem();
+        let change = json!({
+            "stage": "switch", "isComplete": true, "since": 3, "authorities": {"old": ca, "new": ca},
+            "endorsement": "AAAA", "prepared": ["a UID"], "preparedAt": 2, "hasSwitched": true,
+            "isDropping": false, "droppedAt": null, "givenUp": ["w1"],
+        });
+        let journal =
+            Journal::parse(&json!({"version": 4, "caChange": change}).to_string()).unwrap();
+        assert_eq!((&json!(journal)["caChange"], journal.is_empty()), (&change, false));
+    }
+
+    #[test]
     fn a_journal_that_cannot_be_understood_is_not_guessed_at() {
         for (text, expected) in [
             (r#"{"version": 5}"#, "a later release"),

@@ -67,8 +67,8 @@ pub(super) fn close(
              outside the cluster needs that file as its CA before `switch`, or it stops working."
         ),
         CaStage::Switch => format!(
-            "The new CA signs, and the nodes have their certificates from it. The old certificates can \
-             still log in with the CAs in {bundle}. Everybody who has one needs a new one before `finish`."
+            "The new CA signs, and the nodes have their certificates from it. Both CAs are in {bundle}. \
+             The old certificates still log in. Everybody who has one needs a new one before `finish`."
         ),
         CaStage::Finish => format!(
             "The old CA is dropped, and its key is deleted from the nodes. Its certificates no longer log \

@@ -42,7 +42,12 @@ fn write_dependents(
     page: &mut Page,
 ) {
     let (goal, other) = (stage.goal().as_str(), stage.goal().other().as_str());
+    let others = Vec::from_iter(issued.iter().flatten().filter(|it| !is_a_nodes_own(it, view)));
+    let has_any = !found.is_empty() || !others.is_empty() || issued.is_err();
     page.section().say(&match stage {
+        _ if !has_any => {
+            format!("Besides the nodes, nothing in the cluster was seen to need the {other} CA.")
+        }
         CaStage::Prepare => {
             "This stage breaks nothing. Before the next ones, see to what else holds the old CA:"
                 .to_owned()
@@ -72,15 +77,12 @@ fn write_dependents(
     write_kind(&found.token_secrets, tokens, |_| "describe", page);
     let secrets = format!("Secrets with a certificate from the {other} CA. Have each issued again");
     write_kind(&found.tls_secrets, &secrets, |_| "describe", page);
-    match issued {
-        Ok(issued) => {
-            let others = issued.iter().filter(|it| !is_a_nodes_own(it, view)).collect::<Vec<_>>();
-            if !others.is_empty() {
-                page.hang("  ", &format!("Certificates that the {other} CA has issued through requests. Have each issued again:"));
-                write_issues(&others, page);
-            }
-        }
-        Err(unread) => page.hang("  ", &format!("Not known: {}.", unread.about("requests"))),
+    if !others.is_empty() {
+        page.hang("  ", &format!("Certificates that the {other} CA has issued through requests. Have each issued again:"));
+        write_issues(&others, page);
+    }
+    if let Err(unread) = issued {
+        page.hang("  ", &format!("Not known: {}.", unread.about("requests")));
     }
     page.hang(
         "  ",

@@ -90,3 +90,57 @@ fn check_signs(ca: &Pair, now: SystemTime) -> Result<(), Error> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{
+        BasicConstraints, CertificateParams, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_ca_that_could_not_serve_the_cluster_is_refused() {
+        type Twist = fn(&mut CertificateParams);
+        let cases: &[(&str, Twist, &str)] = &[
+            ("a good one", |_| {}, ""),
+            ("no CA", |it| it.is_ca = IsCa::NoCa, "it is no CA"),
+            ("ended", |it| it.not_after = rcgen::date_time_ymd(2020, 1, 1), "it ends at"),
+            ("not begun", |it| it.not_before = rcgen::date_time_ymd(4000, 1, 1), "not valid until"),
+            (
+                "it may not sign",
+                |it| it.key_usages = vec![KeyUsagePurpose::CrlSign],
+                "would not verify",
+            ),
+            (
+                "it is for other names",
+                |it| {
+                    let permitted_subtrees = vec![GeneralSubtree::DnsName("a.example".into())];
+                    it.name_constraints = Some(rcgen::NameConstraints {
+                        permitted_subtrees,
+                        excluded_subtrees: Vec::new(),
+                    });
+                },
+                "would not verify",
+            ),
+            (
+                "huge",
+                |it| it.distinguished_name.push(rcgen::DnType::CommonName, "a".repeat(1500)),
+                "too large",
+            ),
+        ];
+        for (name, twist, expected) in cases {
+            let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            twist(&mut params);
+            let pem = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+            let ca = Pair::from_pem(&pem, &crypto::provider()).unwrap();
+            let found =
+                check(&ca, SystemTime::now()).err().map(|it| it.to_string()).unwrap_or_default();
+            assert!(
+                found.contains(expected) && found.is_empty() == expected.is_empty(),
+                "{name}: {found}"
+            );
+        }
+    }
+}

@@ -16,7 +16,7 @@ use crate::cli::output;
 use crate::cli::signals::Interruption;
 use crate::cli::survey::{Chosen, Extras};
 use crate::cli::task::{Ca, Cas, Pem, Standing};
-use crate::cli::view::{CaChange, Fix, NodeView, View};
+use crate::cli::view::{CaChange, CaStage, Fix, NodeView, View};
 use crate::{Error, text};
 
 #[derive(Args)]
@@ -78,8 +78,11 @@ impl Status {
         let listed =
             dependents::list(&api, next, authorities, Some(&record), engine.view(), &mut page);
         interruption.unless(listed).await?;
-        let fix =
-            Fix::new().run("This shows its plan first", format!("kubelet-certs rotate-ca {next}"));
+        let mut command = format!("kubelet-certs rotate-ca {next}");
+        if next >= CaStage::Finish && !caller.is_fit_for(authorities, next.goal()) {
+            command += " --write-kubeconfig FILE";
+        }
+        let fix = Fix::new().run("This shows its plan first", command);
         fix.steps().iter().for_each(|step| page.step("Next: ", step));
         output::print(&page.into_text()).map(|()| ExitCode::SUCCESS)
     }

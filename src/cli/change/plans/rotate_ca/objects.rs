@@ -8,7 +8,7 @@ use super::situation::Situation;
 use crate::cli::change::engine::{Action, CaAction, Condition, Next, Step};
 use crate::cli::change::plans::preconditions::cluster_authority_file;
 use crate::cli::edit::Setting;
-use crate::cli::task::{Cas, Component};
+use crate::cli::task::{CaWork, Cas, Component};
 use crate::cli::view::{AddonPod, KubeadmAddon, SIGNER_FILE};
 
 impl Situation<'_> {
@@ -53,9 +53,12 @@ impl Situation<'_> {
         })
     }
 
+    /// kube-system may have the bundle long before other namespaces, whose pods the kubelets serve too.
     pub(super) fn await_published(&self, cas: Cas) -> Option<Next> {
         let authorities = &self.record.authorities;
-        (authorities.among(&self.view.authority) != cas).then(|| {
+        let kubelets_follow = || self.on_kubelets(CaWork::Trust { cas, restart: None }).is_some();
+        let is_unsure = self.view.ca.this_run.published != Some(cas) && kubelets_follow();
+        (is_unsure || authorities.among(&self.view.authority) != cas).then(|| {
             let title = format!("Wait until kube-root-ca.crt gives {} to pods", cas.as_str());
             Next::Do(Step::waiting(title, vec![Condition::Published(authorities.clone(), cas)]))
         })

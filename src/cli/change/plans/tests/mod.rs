@@ -1,5 +1,6 @@
 mod addons;
 mod renew;
+mod rotate_ca;
 mod world;
 
 use serde_json::json;

@@ -253,7 +253,7 @@ async fn access(machine: &Machine, change: Change) -> Access {
 fn describe(outcome: Outcome) -> String {
     match &outcome {
         Outcome::Inspected(inspections) => match &inspections[0] {
-            Inspection::Possible(_) => POSSIBLE.to_owned(),
+            Inspection::Possible(_) | Inspection::Stands(..) => POSSIBLE.to_owned(),
             Inspection::Obstructed { reason } => reason.clone(),
             Inspection::OwnCertificate { file } => format!("OwnCertificate {file}"),
         },

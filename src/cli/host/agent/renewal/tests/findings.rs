@@ -208,7 +208,12 @@ fn write_leaf(machine: &Machine, kind: &KubeadmFile) {
     }
 }
 
-fn write_pair(machine: &Machine, path: &str, certificate: &Pair, key: &Pair) {
+pub(in crate::cli::host::agent::renewal) fn write_pair(
+    machine: &Machine,
+    path: &str,
+    certificate: &Pair,
+    key: &Pair,
+) {
     machine.write(&format!("{PKI}/{path}"), &certificate.certificate.to_pem());
     machine.write(&format!("{PKI}/{}", path.replace(".crt", ".key")), &key.key.to_pem());
 }
@@ -217,7 +222,7 @@ fn write_ca(machine: &Machine, ca: &Pair) {
     write_pair(machine, "ca.crt", ca, ca);
 }
 
-fn stranger() -> Pair {
+pub(in crate::cli::host::agent::renewal) fn stranger() -> Pair {
     Authority::generate("stranger").unwrap().0
 }
 
@@ -226,7 +231,7 @@ fn ca_until(end: SystemTime) -> Pair {
     reissue(&CA.0.certificate, key, &CA.0, end - 9 * DAY, 9 * DAY).unwrap()
 }
 
-fn kubeconfig(pair: &Pair) -> String {
+pub(in crate::cli::host::agent::renewal) fn kubeconfig(pair: &Pair) -> String {
     let [certificate, key] =
         [&pair.certificate.to_pem(), &*pair.key.to_pem()].map(|it| STANDARD.encode(it));
     format!(

@@ -10,7 +10,9 @@ use crate::cli::host::root::Root;
 use crate::cli::host::samples::Machine;
 use crate::cli::task::Renewed;
 
-fn host(machine: &Machine) -> Host {
+pub(super) use findings::{kubeconfig, stranger, write_pair};
+
+pub(super) fn host(machine: &Machine) -> Host {
     Host { root: Root::new(&machine.path("/"), ["/".into()]), procfs: machine.procfs() }
 }
 
