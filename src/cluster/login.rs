@@ -52,10 +52,20 @@ impl Login {
         Self::read(&Source::file(path.to_owned()))
     }
 
-    /// Whether it is for the same server, and has the same subject or none.
+    /// Whether it is for the same cluster, and has the same subject, token or plugin. A tunnel can
+    /// give two clusters one address, so the two need a CA in common.
     pub(crate) fn is_same_caller(&self, other: &Self) -> bool {
-        let subject = |it: &Self| it.pair.as_ref().map(|it| it.certificate.subject().to_owned());
-        self.cluster.server == other.cluster.server && subject(self) == subject(other)
+        let user = |it: &Self| match &it.pair {
+            Some(pair) => Zeroizing::new(pair.certificate.subject().to_owned()),
+            None => Zeroizing::new(serde_json::to_string(&it.user).unwrap_or_default()),
+        };
+        let shares_ca = match (&self.trust, &other.trust) {
+            (Some(own), Some(others)) => {
+                own.members().any(|ca| others.members().any(|it| it == ca))
+            }
+            (own, others) => own.is_none() && others.is_none(),
+        };
+        self.cluster.server == other.cluster.server && shares_ca && user(self) == user(other)
     }
 
     pub(crate) fn set_trust(&mut self, trust: Trust) {

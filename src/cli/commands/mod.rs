@@ -71,7 +71,7 @@ pub(super) enum Command {
     RotateCa(rotate_ca::RotateCa),
     Status(status::Show),
     Bootstrap(bootstrap::Bootstrap),
-    /// What `enable`, `disable` and `renew` run in a pod on each node
+    /// What `enable`, `disable`, `renew` and `rotate-ca` run in a pod on each node
     #[command(hide = true)]
     RolloutAgent {
         /// The change to make, as JSON
@@ -220,6 +220,7 @@ mod tests {
             ("enable", None),
             ("disable", None),
             ("renew --all --control-plane", None),
+            ("rotate-ca status", None),
             ("approve", None),
             ("monitor", None),
             ("run --standalone --once", None),

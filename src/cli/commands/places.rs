@@ -4,7 +4,7 @@ use clap::builder::StyledStr;
 
 /// The groups of `--help`. Each of these commands also has a manual page.
 const PLACES: [(&str, &[&str]); 3] = [
-    ("From a laptop", &["check", "list", "enable", "disable", "renew"]),
+    ("From a laptop", &["check", "list", "enable", "disable", "renew", "rotate-ca"]),
     ("On a node", &["status", "bootstrap", "run", "restart-kubelet"]),
     ("In the cluster", &["approve", "monitor"]),
 ];

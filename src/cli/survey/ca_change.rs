@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -21,6 +22,7 @@ pub(crate) const CLIENT_CAS: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 pub(crate) const CLIENT_CAS_KEY: &str = "client-ca-file";
 pub(crate) const UPLOADED_CERTS: &str = "/api/v1/namespaces/kube-system/secrets/kubeadm-certs";
+const API_SERVERS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
 
 /// All but what the run itself has made.
 pub(super) async fn refresh(client: &Client, view: &mut CaView) -> Result<(), Error> {
@@ -31,6 +33,8 @@ pub(super) async fn refresh(client: &Client, view: &mut CaView) -> Result<(), Er
         for_clients.and_then(|it| it.data?.remove(CLIENT_CAS_KEY)).unwrap_or_default();
     view.has_uploaded_certs = client.get::<IgnoredAny>(UPLOADED_CERTS).await?.is_some();
     view.addon_pods = read_addon_pods(client).await?;
+    let endpoints = client.get::<EndpointSlice>(API_SERVERS).await?.unwrap_or_default().endpoints;
+    view.api_servers = endpoints.into_iter().flat_map(|it| it.addresses).collect();
     Ok(())
 }
 

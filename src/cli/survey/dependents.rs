@@ -47,6 +47,8 @@ pub(crate) struct Found {
 pub(crate) struct Dependents {
     /// The workloads with a pod that started before it could have both CAs.
     pub(crate) pods: Found,
+    /// The pods that have a node's kubeconfig or CA as it was before the latest stage.
+    pub(crate) host_pods: Found,
     /// The namespaces whose `kube-root-ca.crt` has not got both.
     pub(crate) published: Found,
     pub(crate) ca_bundles: Found,
@@ -56,8 +58,10 @@ pub(crate) struct Dependents {
 
 impl Dependents {
     pub(crate) fn is_empty(&self) -> bool {
-        let Self { pods, published, ca_bundles, token_secrets, tls_secrets } = self;
-        [pods, published, ca_bundles, token_secrets, tls_secrets].into_iter().all(Found::is_empty)
+        let Self { pods, host_pods, published, ca_bundles, token_secrets, tls_secrets } = self;
+        [pods, host_pods, published, ca_bundles, token_secrets, tls_secrets]
+            .into_iter()
+            .all(Found::is_empty)
     }
 }
 
@@ -68,18 +72,27 @@ pub(crate) struct Issue {
     pub(crate) certificate: Certificate,
 }
 
-/// What depends on `ca` alone. `prepared_at` is from when a pod has both CAs, if that has come.
+/// What depends on `ca` alone. `prepared_at` is from when a pod has both CAs, and `changed_at` is when
+/// the nodes' files last changed, if those have come.
 pub(crate) async fn read_dependents(
     client: &Client,
     authorities: &Authorities,
     ca: Ca,
     prepared_at: Option<i64>,
+    changed_at: Option<i64>,
 ) -> Dependents {
     let holds_only_it = |pem: &[u8]| authorities.among(&files::decode(pem)) == ca.into();
     let secrets = |kind: &str| Selection::new("/api/v1/secrets").fields(format!("type={kind}"));
     let mut all = Dependents::default();
+    let running = || Selection::new("/api/v1/pods").fields("status.phase=Running".to_owned());
+    let on_host = |pod: CaPod| {
+        let is_stale =
+            !pod.is_ours() && pod.has_read_host_files_before(changed_at.unwrap_or(i64::MAX));
+        let (namespace, name) = (pod.namespace().to_owned(), pod.name().to_owned());
+        is_stale.then_some(Dependent { namespace, kind: "pod", name })
+    };
+    all.host_pods.search(client, "pods", running(), on_host).await;
     if ca == Ca::Old {
-        let running = Selection::new("/api/v1/pods").fields("status.phase=Running".to_owned());
         let stale = |pod: CaPod| {
             let is_seen_to = pod.is_ours() || pod.of_addon().is_some();
             let is_stale = !is_seen_to && pod.has_read_ca_before(prepared_at.unwrap_or(i64::MAX));
@@ -87,7 +100,7 @@ pub(crate) async fn read_dependents(
             let (namespace, name) = (pod.namespace().to_owned(), name.to_owned());
             is_stale.then_some(Dependent { namespace, kind, name })
         };
-        all.pods.search(client, "pods", running, stale).await;
+        all.pods.search(client, "pods", running(), stale).await;
         let tokens = secrets("kubernetes.io/service-account-token");
         all.token_secrets
             .search(client, "Secrets", tokens, |it: Object| Some(it.named("secret")))

@@ -65,6 +65,8 @@ pub(crate) struct CaView {
     /// The Secret of `kubeadm init --upload-certs` exists.
     pub(crate) has_uploaded_certs: bool,
     pub(crate) addon_pods: Vec<AddonPod>,
+    /// The addresses of the API servers that answer.
+    pub(crate) api_servers: Vec<String>,
     pub(crate) this_run: Handed,
 }
 
@@ -81,6 +83,8 @@ pub(crate) struct Handed {
     pub(crate) has_written_kubeconfig: bool,
     /// What the namespaces were seen to give their pods.
     pub(crate) published: Option<Cas>,
+    /// The kubelets that were last seen before a signer changed. They may have renewed meanwhile.
+    pub(crate) seen_too_early: BTreeSet<String>,
 }
 
 /// A pod of one of kubeadm's addons, which read the CA only when they start.
@@ -98,6 +102,13 @@ pub(crate) struct AddonPod {
 pub(crate) enum KubeadmAddon {
     KubeProxy,
     CoreDns,
+}
+
+impl CaChange {
+    /// Whether this stage may have work to do in it. A node that was given up can come back.
+    pub(crate) fn is_open_to(&self, stage: CaStage) -> bool {
+        !self.progress.has_ended() || (stage == self.progress.stage && !self.given_up.is_empty())
+    }
 }
 
 impl CaProgress {

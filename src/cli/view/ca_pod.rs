@@ -28,6 +28,27 @@ impl CaPod {
         self.spec.volumes.iter().any(has_it) && self.started().is_some_and(|it| it < moment)
     }
 
+    /// It has a node's kubeconfig or CA mounted, as kube-vip does, and has been running since before
+    /// `moment`. kubeadm's own pods are seen to on their nodes.
+    pub(crate) fn has_read_host_files_before(&self, moment: i64) -> bool {
+        let has_them = |it: &Volume| {
+            let rest = it.host_path.path.trim_end_matches('/').strip_prefix("/etc/kubernetes");
+            rest.is_some_and(|it| {
+                ["", "/pki", "/pki/ca.crt"].contains(&it) || it.ends_with(".conf")
+            })
+        };
+        let kubeadms = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+        let is_kubeadms = self.namespace() == "kube-system"
+            && kubeadms.contains(&self.metadata.labels.component.as_str());
+        !is_kubeadms
+            && self.spec.volumes.iter().any(has_them)
+            && self.started().is_some_and(|it| it < moment)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
     /// Our own programs read the file again.
     pub(crate) fn is_ours(&self) -> bool {
         self.metadata.labels.name == "kubelet-certs"
@@ -98,6 +119,7 @@ struct Labels {
     name: String,
     #[serde(rename = "pod-template-hash")]
     hash: String,
+    component: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -116,11 +138,18 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Volume {
     #[serde(flatten)]
     own: Source,
     projected: Projected,
+    host_path: HostPath,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HostPath {
+    path: String,
 }
 
 #[derive(Default, Deserialize)]

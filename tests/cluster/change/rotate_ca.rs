@@ -32,9 +32,9 @@ fn in_stage(stage: &str, new: &Ca) -> Cluster {
         &json!({"data": {"ca.crt": both}}),
     );
     let change = json!({
-        "stage": stage, "isComplete": true, "since": 1_700_000_000,
+        "stage": stage, "isComplete": true, "since": 4_000_000_000_u32,
         "authorities": {"old": cluster.ca.pem, "new": new.pem},
-        "prepared": ["a UID"], "preparedAt": 4_000_000_000_u32,
+        "prepared": ["a UID"], "preparedAt": 4_000_000_000_u32, "endorsement": "a",
         "hasSwitched": stage == "switch", "isDropping": false, "givenUp": [],
     });
     write_journal(&cluster, &json!({"version": 4, "caChange": change}));
@@ -85,7 +85,11 @@ fn it_lists_what_holds_the_old_ca_alone_and_what_the_new_one_has_issued() {
         [("a", "it's; rm", true), ("b", "it's; rm", true), ("c", "blind", false)]
     {
         let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": "a", "controller": true});
-        let spec = json!({"automountServiceAccountToken": has_token, "containers": [{"name": "a", "image": "a"}]});
+        let file = if name == "b" { "/etc/kubernetes/admin.conf" } else { "/etc/hosts" };
+        let spec = json!({
+            "automountServiceAccountToken": has_token, "containers": [{"name": "a", "image": "a"}],
+            "volumes": [{"name": "host", "hostPath": {"path": file}}],
+        });
         cluster.running_pod(
             "tenant",
             &json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec}),
@@ -112,6 +116,8 @@ fn it_lists_what_holds_the_old_ca_alone_and_what_the_new_one_has_issued() {
         ("kubectl -n tenant describe secret/token", 1),
         ("secret/old-leaf", 1),
         (r#"asked for in "old-leaf\u{1b}[2J""#, 1),
+        ("kubectl -n tenant describe pod/b", 1),
+        ("describe pod/", 1),
         ("blind", 0),
         ("mended", 0),
         ("new-leaf", 0),
@@ -141,7 +147,13 @@ fn nothing_is_changed_or_written_over_that_would_be_lost() {
     write("notes.txt", "notes");
     let other = Ca::new("other");
     write("other.pem", &(other.key_pem() + &other.pem));
+    write("other.crt", &other.pem);
     write("new.crt", &new.pem);
+    let mut tunnel = serde_json::from_str::<Value>(&own).unwrap();
+    let server = tunnel["clusters"][0]["cluster"]["server"].take();
+    tunnel["clusters"][0]["cluster"] =
+        json!({"server": server, "certificate-authority-data": base64(&other.pem)});
+    write("tunnel.conf", &tunnel.to_string());
     for (words, code, says) in [
         ("switch --diff", 0, "+ has certificates from the new CA"),
         ("switch", 0, "Write your next kubeconfig to /"),
@@ -149,7 +161,11 @@ fn nothing_is_changed_or_written_over_that_would_be_lost() {
         ("switch --write-kubeconfig other.conf", 1, "it is for another cluster or user"),
         ("switch --write-kubeconfig notes.txt", 1, "notes.txt is not written"),
         ("switch --write-kubeconfig none/a", 1, "its folder does not exist"),
-        ("prepare --write-bundle other.pem", 1, "is no bundle of CAs"),
+        ("switch --write-kubeconfig tunnel.conf", 1, "it is for another cluster or user"),
+        ("prepare --write-bundle other.pem", 1, "is no bundle of this cluster's CAs"),
+        ("prepare --write-bundle other.crt", 1, "is no bundle of this cluster's CAs"),
+        ("switch --write-bundle new.crt", 0, "Write your next kubeconfig to /"),
+        ("switch --write-bundle a --write-kubeconfig ./a", 1, "your next kubeconfig goes there"),
         (
             "prepare --ca-cert other.pem --ca-key other.pem",
             1,

@@ -190,6 +190,7 @@ fn nodes_that_are_down_join_or_are_upgraded_between_stages_are_caught_up() {
     W2.off();
     await_down(W2);
     laptop.fails("prepare", "old", "a node is down (w2)");
+    laptop.succeeds("prepare --give-up w2", "old");
     laptop.fails("switch", "old", "w2 was not seen to trust both CAs");
     assert_eq!(issuers(CP).len(), 1);
 
@@ -242,8 +243,13 @@ fn nodes_that_are_down_join_or_are_upgraded_between_stages_are_caught_up() {
     let printed = laptop.fails("finish", "new", "w3 may still need the old CA");
     assert!(printed.contains("w1: kubelet-client is renewed"));
     assert_eq!(trusted(CP), [2].into());
+
+    cluster.stage("it is given up, comes back with the old CA, and is caught up");
+    laptop.succeeds("finish --give-up w3", "new");
     W3.boot();
     W3.await_ready();
+    assert_eq!(trusted(W3), [2].into());
+    laptop.fails("prepare", "new", "the last change gave up w3");
     laptop.succeeds("finish", "new");
     assert_only_ca(&new, &[CP, CP2, W1, W2, W3]);
     assert_verified(&[CP, CP2, W1, W2, W3]);

@@ -19,7 +19,7 @@ use crate::cli::survey::{
     CLIENT_CAS, CLIENT_CAS_KEY, CLUSTER_INFO, UPLOADED_CERTS, read_addon_pods,
 };
 use crate::cli::task::{
-    Authorities, CaReport, CaTask, CaWork, Cas, Component, Outcome, Pem, Product, Renewed,
+    Authorities, Ca, CaReport, CaTask, CaWork, Cas, Component, Outcome, Pem, Product, Renewed,
     Standing, members,
 };
 use crate::cli::view::{AddonPod, ENDORSEMENT_KEY, KubeadmAddon, Tried, View};
@@ -121,10 +121,30 @@ async fn set_for_joiners(
 
 /// A rollout would halt at the first node that is down, so the pods are deleted instead.
 async fn restart_pods(client: &Client, addon: KubeadmAddon, names: &[String]) -> Result<(), Error> {
-    let ready = async || {
+    let all = async || {
         let all = read_addon_pods(client).await?.into_iter();
-        Ok::<_, Error>(all.filter(|it| it.addon == addon && it.is_ready).collect::<Vec<_>>())
+        Ok::<_, Error>(all.filter(|it| it.addon == addon).collect::<Vec<_>>())
     };
+    let ready = async || {
+        Ok::<_, Error>(all().await?.into_iter().filter(|it| it.is_ready).collect::<Vec<_>>())
+    };
+    let deadline = Instant::now() + CATCHING_UP;
+    let pause = async || {
+        sleep(2 * POLL).await;
+        if Instant::now() < deadline {
+            return Ok(());
+        }
+        Err(failure(format!(
+            "a new pod of {} is not ready after {}; see `kubectl -n kube-system get pods -l \
+             k8s-app={}`, and run this again",
+            addon.name(),
+            text::span(CATCHING_UP),
+            addon.label()
+        )))
+    };
+    while addon == KubeadmAddon::CoreDns && is_last_that_works(&all().await?, names) {
+        pause().await?;
+    }
     let before = ready().await?;
     for name in names {
         client.delete(&format!("{PODS}/{name}")).await?;
@@ -133,20 +153,16 @@ async fn restart_pods(client: &Client, addon: KubeadmAddon, names: &[String]) ->
     let is_deleted = |it: &&AddonPod| names.contains(&it.name);
     let nodes = before.iter().filter(is_deleted).map(|it| &it.node).collect::<Vec<_>>();
     let counts = |it: &&AddonPod| addon == KubeadmAddon::CoreDns || nodes.contains(&&it.node);
-    let deadline = Instant::now() + CATCHING_UP;
     while ready().await?.iter().filter(counts).count() < before.iter().filter(counts).count() {
-        if Instant::now() > deadline {
-            return Err(failure(format!(
-                "a new pod of {} is not ready after {}; see `kubectl -n kube-system get pods -l \
-                 k8s-app={}`, and run this again",
-                addon.name(),
-                text::span(CATCHING_UP),
-                addon.label()
-            )));
-        }
-        sleep(2 * POLL).await;
+        pause().await?;
     }
     Ok(())
+}
+
+/// As when an earlier run has replaced the others, and the new ones do not start.
+fn is_last_that_works(pods: &[AddonPod], names: &[String]) -> bool {
+    let (named, others): (Vec<_>, Vec<_>) = pods.iter().partition(|it| names.contains(&it.name));
+    named.iter().any(|it| it.is_ready) && !others.is_empty() && !others.iter().any(|it| it.is_ready)
 }
 
 pub(super) fn assume_done(action: &CaAction, view: &mut View) -> Result<(), Error> {
@@ -180,6 +196,10 @@ pub(super) fn hoped_for(view: &View, node: &str, component: Component, task: &Ca
         CaWork::Offer => Product::Recipient(node.to_owned()),
         CaWork::Seal { .. } => Product::Sealed(String::new()),
         CaWork::Certify { like, .. } => Product::Certificate(like.clone()),
+        CaWork::Keep { ca: Ca::New, .. } => match task.authorities.new.clone() {
+            Some(new) => Product::Endorsed { new, endorsement: String::new() },
+            None => Product::Nothing,
+        },
         CaWork::Look | CaWork::Trust { .. } | CaWork::Keep { .. } => Product::Nothing,
     };
     Outcome::Ca(CaReport {
@@ -199,6 +219,11 @@ pub(super) fn learn(
     let this_run = &mut view.ca.this_run;
     if let CaWork::Keep { .. } = task.work {
         this_run.recipients.remove(name);
+    }
+    if component == Component::Kubelet {
+        this_run.seen_too_early.remove(name);
+    } else if let CaWork::Issue(_) = task.work {
+        this_run.seen_too_early = view.nodes.iter().map(|it| it.name().to_owned()).collect();
     }
     if let Outcome::Ca(report) = outcome {
         match (report.product.clone(), &task.work) {
@@ -243,4 +268,29 @@ pub(super) fn difference(action: &CaAction, view: &View) -> Result<Option<Differ
         _ => return Ok(None),
     };
     Ok(Some(Difference { subject: subject.to_owned(), before, after }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_pod_that_works_is_kept_while_another_does_not_start() {
+        for (name, ready, expected) in [
+            ("the other is ready", &[true, true][..], false),
+            ("the other does not start", &[true, false], true),
+            ("neither works", &[false, false], false),
+            ("there is only one", &[true], false),
+        ] {
+            let pod = |(number, is_ready): (usize, &bool)| AddonPod {
+                addon: KubeadmAddon::CoreDns,
+                name: number.to_string(),
+                node: String::new(),
+                started: 0,
+                is_ready: *is_ready,
+            };
+            let pods = ready.iter().enumerate().map(pod).collect::<Vec<_>>();
+            assert_eq!(is_last_that_works(&pods, &["0".to_owned()]), expected, "{name}");
+        }
+    }
 }

@@ -153,10 +153,16 @@ impl Caller {
     }
 }
 
+/// Where a file is, or would be once it is written.
+pub(crate) fn real_path(file: &Path) -> Result<PathBuf, Error> {
+    let path = std::path::absolute(file).map_err(|error| files::unreadable(file, error))?;
+    let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    Ok(path.canonicalize().ok().or_else(in_real_folder).unwrap_or(path))
+}
+
 /// Only a kubeconfig that an earlier stage could have written is written over.
 fn read_earlier(file: &Path, given: &Login) -> Result<(PathBuf, Option<Login>), Error> {
-    let path = file.canonicalize().or_else(|_| std::path::absolute(file));
-    let path = path.map_err(|error| files::unreadable(file, error))?;
+    let path = real_path(file)?;
     let refuse = |why: String| {
         let message = format!("{why}; give --write-kubeconfig another file");
         Error::invalid(message).about(format!("{} is not written", path.display()))

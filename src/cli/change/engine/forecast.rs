@@ -85,10 +85,14 @@ fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<()
         Action::Ca(action) => ca_actions::assume_done(action, view)?,
         Action::Inspect(looks) => {
             for (node, changes) in looks {
+                view.ca.this_run.seen_too_early.remove(node);
                 let Some(node) = view.node_mut(node) else { continue };
-                changes
-                    .iter()
-                    .for_each(|it| node.set_standing(it.component(), Some(Standing::UNKNOWN)));
+                for component in changes.iter().map(|it| it.component()) {
+                    node.set_standing(
+                        component,
+                        node.standing(component).or(Some(Standing::UNKNOWN)),
+                    );
+                }
             }
         }
         _ => {}

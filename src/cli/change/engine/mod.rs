@@ -31,7 +31,7 @@ mod session;
 mod step;
 mod waiting;
 
-pub(crate) use caller::Caller;
+pub(crate) use caller::{Caller, real_path};
 pub(crate) use console::{Console, Difference, Event, Proposal};
 pub(crate) use forecast::Forecast;
 pub(crate) use image::{Image, own as own_image};

@@ -42,6 +42,8 @@ impl Session<'_> {
                 }
                 // One node may not keep the others from being changed.
                 (work @ (Work::Inspect(_) | Work::Read(_)), _) => {
+                    // An earlier look may be out of date.
+                    self.view.node_mut(node).into_iter().for_each(|it| it.standings.clear());
                     self.obstruct(node, work, &outcome.failure().unwrap_or_default());
                 }
                 // Nor may one that works keep them from getting their certificates.
@@ -67,7 +69,11 @@ impl Session<'_> {
     }
 
     fn take_in_inspection(&mut self, name: &str, component: Component, found: &Inspection) {
+        if component == Component::Kubelet {
+            self.view.ca.this_run.seen_too_early.remove(name);
+        }
         let Some(node) = self.view.node_mut(name) else { return };
+        node.set_standing(component, None);
         match found {
             Inspection::Possible(access) => {
                 self.access.insert((node.node.uid.clone(), component), access.clone());

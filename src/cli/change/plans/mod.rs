@@ -20,5 +20,5 @@ pub(crate) use disable::disable;
 pub(crate) use due::Due;
 pub(crate) use enable::enable;
 pub(crate) use renew::{Wish, renew};
-pub(crate) use rotate_ca::{CaWish, HandOver, check_order, looks, rotate_ca};
+pub(crate) use rotate_ca::{CaWish, HandOver, SHORTEST_LIFE, check_order, looks, rotate_ca};
 pub(crate) use switch::Scope;

@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use rustls::pki_types::CertificateDer;
+
 use crate::certificate::pem::Blocks;
-use crate::cli::change::engine::Caller;
+use crate::cli::change::engine::{Caller, real_path};
 use crate::cli::commands::report::Page;
 use crate::cli::flags::ClusterFlags;
 use crate::cli::output;
 use crate::cli::task::{Ca, Cas, Pem};
 use crate::cli::view::{CaChange, CaStage, Fix};
-use crate::{Error, ErrorKind, crypto, text};
+use crate::{Certificate, Error, ErrorKind, crypto, text};
 
 /// Where the bundle goes, if the user has said.
 pub(super) struct BundleFile(Option<PathBuf>);
@@ -18,16 +20,34 @@ const NOT_ENDED: &str = "A new CA does not end ServiceAccount tokens or bootstra
     etcd and the front proxy have signed. If a control-plane node's files have leaked, replace sa.key and \
     those CAs too.";
 
+const KUBEADM_MEANWHILE: &str = "Until the change has ended, do not upgrade or add a control-plane node if you \
+    can help it. kubeadm leaves one CA out of its kubeconfigs, and a new node's controller manager does \
+    not start. If you have to, run this stage again straight afterwards, which mends both.";
+
 impl BundleFile {
-    /// Only a file of certificates is written over.
-    pub(super) fn check(path: Option<PathBuf>) -> Result<Self, Error> {
-        if let Some(path) = path.as_ref().filter(|it| it.metadata().is_ok_and(|it| it.len() > 0))
-            && !Blocks::read(path).is_ok_and(|it| it.keys.is_empty() && !it.certificates.is_empty())
+    /// Only a file that has nothing but `own_cas` is written over.
+    pub(super) fn check(
+        path: Option<PathBuf>,
+        own_cas: &[Certificate],
+        kubeconfig: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let Some(file) = &path else { return Ok(Self(None)) };
+        let is_own =
+            |der: &CertificateDer| own_cas.iter().any(|it| it.chain().first() == Some(der));
+        let is_bundle = |it: Blocks| {
+            it.keys.is_empty() && !it.certificates.is_empty() && it.certificates.iter().all(is_own)
+        };
+        let fault = if kubeconfig.is_some_and(|it| real_path(file).is_ok_and(|own| own == it)) {
+            "your next kubeconfig goes there"
+        } else if file.metadata().is_ok_and(|it| it.len() > 0)
+            && !Blocks::read(file).is_ok_and(is_bundle)
         {
-            let message = "it exists, and is no bundle of CAs; give --write-bundle another file";
-            return Err(Error::invalid(message).about(path.display()));
-        }
-        Ok(Self(path))
+            "it exists, and is no bundle of this cluster's CAs"
+        } else {
+            return Ok(Self(path));
+        };
+        Err(Error::invalid(format!("{fault}; give --write-bundle another file"))
+            .about(file.display()))
     }
 
     /// The default name follows from the content, so that nothing else is ever written over.
@@ -90,6 +110,7 @@ pub(super) fn close(
     }
     match record.progress.next() {
         Some(next) => {
+            page.section().say(KUBEADM_MEANWHILE);
             page.section().say("Whoever has the old CA's key is an administrator until `finish`. If it has leaked, go on at once.");
             let fix = Fix::new()
                 .run("This shows its plan first", format!("kubelet-certs rotate-ca {next}"));
@@ -115,9 +136,14 @@ pub(super) fn given_up(names: &[String], page: &mut Page) {
 pub(super) fn way_back(record: &CaChange, bundle: &str, page: &mut Page) {
     const CA_FILE: &str = "/etc/kubernetes/pki/ca.crt";
     let names = text::printable(&text::list(&record.given_up));
+    let (stage, other) = (record.progress.stage, record.progress.stage.goal().other().as_str());
+    let danger = match record.progress.has_ended() {
+        true => format!("Each may still let clients of the {other} CA into its kubelet. "),
+        false => String::new(),
+    };
     page.section().say(&format!(
-        "These nodes were given up: {names}. One that reports again is caught up by the next stage. To \
-         bring back a worker that is locked out:"
+        "These nodes were given up: {names}. {danger}When one reports again, run `rotate-ca {stage}` \
+         again, which catches it up. To bring back a worker that is locked out:"
     ));
     let fix = Fix::new()
         .say(format!("Copy {bundle} to the node, as {CA_FILE}."))

@@ -21,17 +21,21 @@ pub(super) async fn list(
     view: &View,
     page: &mut Page,
 ) -> Result<(), Error> {
-    let client = Client { api: api.clone(), patience: Duration::from_secs(30) };
-    let (ca, prepared_at) = (stage.goal().other(), record.and_then(|it| it.prepared_at));
+    let client = client(api);
+    let (ca, changed_at) = (stage.goal().other(), record.map(|it| it.progress.since));
+    // A controller manager that lacks the bundle may have taken it from the pods again.
+    let is_published = authorities.among(&view.authority).has(Ca::New);
+    let prepared_at = record.and_then(|it| it.prepared_at).filter(|_| is_published);
     let (found, issued) = tokio::join!(
-        read_dependents(&client, authorities, ca, prepared_at),
+        read_dependents(&client, authorities, ca, prepared_at, changed_at),
         read_issued(&client, authorities, ca),
     );
     write_dependents(&found, &issued, stage, view, page);
-    if stage == CaStage::Finish {
-        write_new_issues(&read_issued(&client, authorities, Ca::New).await, view, page);
-    }
     Ok(())
+}
+
+fn client(api: &Api) -> Client {
+    Client { api: api.clone(), patience: Duration::from_secs(30) }
 }
 
 fn write_dependents(
@@ -64,8 +68,12 @@ fn write_dependents(
             "Pods that started before they had the new CA. Restart those that talk to the API server or to kubelets"
         }
     };
-    let restart = |it: &Dependent| if it.kind == "pod" { "delete" } else { "rollout restart" };
+    // A pod that is deleted may not come back.
+    let restart = |it: &Dependent| if it.kind == "pod" { "describe" } else { "rollout restart" };
     write_kind(&found.pods, pods, restart, page);
+    let on_hosts = "Pods that mount a node's kubeconfig or CA, as kube-vip does. After each stage, restart \
+        them one node at a time; for a static pod, run `crictl stop` on its container";
+    write_kind(&found.host_pods, on_hosts, |_| "describe", page);
     let lagging = "Namespaces whose pods do not get the new CA. Delete the ConfigMap, which is then made again";
     write_kind(&found.published, lagging, |_| "delete", page);
     let bundles = format!(
@@ -115,15 +123,26 @@ fn write_kind(found: &Found, heading: &str, verb: fn(&Dependent) -> &'static str
 }
 
 /// Whoever has the old key can ask the new CA for a certificate that outlasts the change.
-fn write_new_issues(issued: &Result<Vec<Issue>, Unread>, view: &View, page: &mut Page) {
+pub(super) async fn list_new_issues(
+    api: &Api,
+    authorities: &Authorities,
+    view: &View,
+    page: &mut Page,
+) -> Result<(), Error> {
+    let issued = &read_issued(&client(api), authorities, Ca::New).await;
     page.section().say(
         "What the new CA has issued through requests. Kubernetes forgets a request after an hour. If \
          the old key has leaked and you do not know one of these, change the CA once more:",
     );
     match issued {
         Ok(issued) => {
-            let kind =
-                |it: &'_ Issue| (it.requester.clone(), it.certificate.allows(Profile::SERVING));
+            // By the subject, since one person can have any number of bootstrap tokens.
+            let kind = |it: &'_ Issue| {
+                (
+                    it.certificate.node_name().map(String::from),
+                    it.certificate.allows(Profile::SERVING),
+                )
+            };
             let mut counts = HashMap::<_, usize>::new();
             issued.iter().for_each(|it| *counts.entry(kind(it)).or_default() += 1);
             let (usual, others): (Vec<_>, Vec<_>) =
@@ -138,6 +157,7 @@ fn write_new_issues(issued: &Result<Vec<Issue>, Unread>, view: &View, page: &mut
         Err(unread) => page.hang("  ", &format!("Not known: {}.", unread.about("requests"))),
     }
     page.section();
+    Ok(())
 }
 
 fn write_issues(issues: &[&Issue], page: &mut Page) {

@@ -1,17 +1,16 @@
 //! The operator's own CA.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use clap::Args;
 
 use crate::certificate::pem::Blocks;
 use crate::certificate::{Pair, Profile, Recipient, VerifyChain, parse_bundle};
+use crate::cli::change::plans::SHORTEST_LIFE;
 use crate::cli::task::LONGEST_OUTCOME;
 use crate::{Certificate, Error, Name, crypto, signer, text};
 
-/// A change takes a while, and what the CA signs ends with it.
-const SHORTEST_LIFE: Duration = Duration::from_hours(24);
 /// What an agent's report needs besides a sealed key, or a certificate and its endorsement.
 const ROOM: usize = 400;
 const LONGEST_ENDORSEMENT: usize = 700;

@@ -15,7 +15,7 @@ use crate::cli::commands::report::Page;
 use crate::cli::output;
 use crate::cli::signals::Interruption;
 use crate::cli::survey::{Chosen, read_facts};
-use crate::cli::task::{Authorities, Pem, members};
+use crate::cli::task::{Authorities, Cas, Pem, members};
 use crate::cli::view::{CaChange, CaStage, View};
 use crate::cluster::{Api, Source};
 use crate::{Error, text};
@@ -53,8 +53,10 @@ async fn carry_out(
     interruption.unless(refuse_other_platforms(&api)).await?;
     plans::check_order(stage, record.as_ref()).map_err(|it| it.about("nothing was changed"))?;
     let mut engine = interruption.unless(Engine::open(&api, &options, terminal)).await?;
-    let under_way = record.as_ref().filter(|it| !it.progress.has_ended());
-    let bundle_file = BundleFile::check(write_bundle)?;
+    let under_way = record.as_ref().filter(|it| it.is_open_to(stage));
+    let mut own_cas = members(&engine.view().authority);
+    own_cas.extend(record.iter().flat_map(|it| members(&it.authorities.edited("", Cas::BOTH))));
+    let bundle_file = BundleFile::check(write_bundle, &own_cas, caller.file())?;
     if under_way.is_none() && stage != CaStage::Prepare {
         let Some(record) = record.filter(|_| !options.is_dry_run) else {
             return say("No change of CA is under way.").map(|()| ExitCode::SUCCESS);
@@ -70,6 +72,11 @@ async fn carry_out(
     let mut before = page.clone();
     let listed = dependents::list(&api, stage, &authorities, under_way, engine.view(), &mut before);
     interruption.unless(listed).await?;
+    if stage == CaStage::Finish && options.is_dry_run {
+        interruption
+            .unless(dependents::list_new_issues(&api, &authorities, engine.view(), &mut before))
+            .await?;
+    }
     closing::given_up(&give_up, &mut before);
     output::print(&before.into_text())?;
 
@@ -82,6 +89,12 @@ async fn carry_out(
         let (next, authorities) = (CaStage::Switch, &record.authorities);
         let listed = dependents::list(&api, next, authorities, Some(&record), &view, &mut page);
         interruption.unless(listed).await?;
+    }
+    // Only now can the old key ask for no more.
+    if stage == CaStage::Finish {
+        interruption
+            .unless(dependents::list_new_issues(&api, &record.authorities, &view, &mut page))
+            .await?;
     }
     closing::close(&record, caller, &bundle_file, page).map(|()| ExitCode::SUCCESS)
 }

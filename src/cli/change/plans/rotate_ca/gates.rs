@@ -1,5 +1,7 @@
 //! What has to have been seen before a stage goes on, and why it stops if that is not so.
 
+use std::time::Duration;
+
 use super::situation::{Situation, has_done, is_reached};
 use crate::cli::change::engine::{Next, refusal};
 use crate::cli::change::plans::switch::{all_of, stop_for, stop_for_obstacles};
@@ -7,7 +9,10 @@ use crate::cli::task::Component::{ApiServer, Kubelet};
 use crate::cli::task::{CaWork, Cas};
 use crate::cli::view::CaStage::{Abort, Finish, Prepare, Switch};
 use crate::cli::view::{CONTROL_PLANE_LABEL, CaChange, CaStage, NodeView};
-use crate::{Error, clock, text};
+use crate::{Certificate, Error, clock, text};
+
+/// Of a CA to change to. A change takes a while.
+pub(crate) const SHORTEST_LIFE: Duration = Duration::from_hours(24);
 
 /// Refuses a stage that does not follow from the record.
 pub(crate) fn check_order(stage: CaStage, record: Option<&CaChange>) -> Result<(), Error> {
@@ -26,10 +31,12 @@ pub(crate) fn check_order(stage: CaStage, record: Option<&CaChange>) -> Result<(
     let (why, cure) = match (stage, record.progress.stage) {
         (Finish, Finish) | (Abort, Prepare | Switch | Abort) => return Ok(()),
         (_, Finish) => ("the old CA is being dropped, so there is no way back", Finish),
+        // An abort that cannot be completed must not bar the way forward too.
+        (Switch, Abort) if record.has_switched && !record.is_dropping => return Ok(()),
         (_, Abort) => ("the change is being taken back", Abort),
         (Prepare, Switch) => ("the change is past that stage", Switch),
-        (Switch | Finish, Prepare) if record.prepared.is_empty() => {
-            ("no node has been seen to trust the new CA", Prepare)
+        (Switch | Finish, Prepare) if !record.progress.is_complete => {
+            ("`prepare` is not complete, and has not written the bundle", Prepare)
         }
         (Finish, Prepare) => ("the old CA still signs", Switch),
         _ => return Ok(()),
@@ -42,9 +49,10 @@ impl Situation<'_> {
     pub(super) fn stop_for_control_plane(&self) -> Option<Next> {
         let reached = self.control_plane().filter(|it| !it.is_down).collect::<Vec<_>>();
         let is_given_up_alive = |it: &&NodeView| !it.is_selected && !it.is_down;
-        let goal = self.record.authorities.get(self.goal());
-        let end =
-            goal.map(|it| it.not_after()).filter(|end| *end < clock::from_unix(self.view.ca.now));
+        let serves = |it: &&NodeView| {
+            let mut addresses = it.node.addresses.iter();
+            !it.is_selected && addresses.any(|it| self.view.ca.api_servers.contains(&it.address))
+        };
         let unvouched = &self.view.unvouched;
         let unlabelled = self.nodes().filter(|it| unvouched.contains(it.name()));
         all_of([
@@ -53,6 +61,17 @@ impl Situation<'_> {
                     "a control-plane node that is up cannot be given up ({nodes}); mend it, or shut it down"
                 )
             }),
+            stop_for(self.view.control_plane().filter(|it| it.is_down).filter(serves), |nodes| {
+                format!(
+                    "the API server on {nodes} still answers, so that node cannot be given up; mend \
+                     its kubelet, or shut it down"
+                )
+            }),
+            self.view.control_plane().next().filter(|_| self.control_plane().next().is_none()).map(
+                |_| {
+                    Next::Stop("every control-plane node is given up, and one is needed".to_owned())
+                },
+            ),
             self.view.control_plane().next().is_none().then(|| {
                 Next::Stop(format!("no Node has the label {CONTROL_PLANE_LABEL}; put that back"))
             }),
@@ -75,14 +94,35 @@ impl Situation<'_> {
                 },
             ),
             stop_for_obstacles(ApiServer, &reached),
-            end.map(|end| {
-                let (which, end) = (self.goal().as_str(), text::time(end));
-                let cure =
-                    if self.wish.stage == Abort { "go on with the new one" } else { "abort" };
-                Next::Stop(format!("the {which} CA expired at {end}; {cure}"))
-            })
-            .filter(|_| !self.record.is_dropping),
+            self.stop_for_ending_ca(),
         ])
+    }
+
+    /// All that a CA signs ends with it, so the cluster does not move to one that is about to end.
+    fn stop_for_ending_ca(&self) -> Option<Next> {
+        let end_of = |ca| self.record.authorities.get(ca).map(Certificate::not_after);
+        let (end, others_end) = (end_of(self.goal())?, end_of(self.goal().other())?);
+        let moves =
+            !self.record.is_dropping && (self.wish.stage != Abort || self.record.has_switched);
+        let is_ending =
+            end < clock::from_unix(self.view.ca.now) + SHORTEST_LIFE && end < others_end;
+        (moves && is_ending).then(|| {
+            let (which, end) = (self.goal().as_str(), text::time(end));
+            let cure = if self.wish.stage == Abort { Switch } else { Abort };
+            Next::Stop(format!("the {which} CA lasts only until {end}; run `{cure}` instead"))
+        })
+    }
+
+    /// The next change would take the CA that such a node has kept for somebody else's, and leave it.
+    pub(super) fn stop_for_leftovers(&self, last: Option<&CaChange>) -> Option<Next> {
+        let last = last?;
+        stop_for(self.nodes().filter(|it| last.given_up.contains(it.name())), |nodes| {
+            format!(
+                "the last change gave up {nodes}, which may still trust the CA that was dropped; run \
+                 `{}` again first, or pass --give-up",
+                last.progress.stage
+            )
+        })
     }
 
     /// A node that cannot be seen now counts by what was seen of it last.

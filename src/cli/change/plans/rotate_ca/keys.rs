@@ -14,7 +14,9 @@ impl<'a> Situation<'a> {
     /// opens it. So the key passes through the API only encrypted.
     pub(super) fn provide_key(&self) -> Option<Next> {
         let (ca, this_run) = (self.goal(), &self.view.ca.this_run);
-        if let Some(next) = self.record_new_ca().or_else(|| self.make_new_ca()) {
+        if let Some(next) =
+            self.record_new_ca().or_else(|| self.make_new_ca()).or_else(|| self.endorse())
+        {
             return Some(next);
         }
         let node = self.control_plane().find(|it| !has_key(it, ca))?;
@@ -74,6 +76,19 @@ impl<'a> Situation<'a> {
         })
     }
 
+    /// Storing the key gives the endorsement, but a run may have been killed before it recorded that.
+    fn endorse(&self) -> Option<Next> {
+        let has_both = |it: &&NodeView| Ca::BOTH.iter().all(|ca| has_key(it, *ca));
+        let node =
+            self.control_plane().find(has_both).filter(|_| self.record.endorsement.is_none())?;
+        let work = CaWork::Keep { ca: Ca::New, sealed: String::new() };
+        Some(self.on(&[node], ApiServer, "Have the old CA vouch for the new one", work))
+    }
+
+    pub(super) fn stop_unless_key_is_kept(&self) -> Option<Next> {
+        self.holder(self.goal()).is_none().then(|| self.stop_for_lost_key())
+    }
+
     /// Only the first is recorded, since a node may trust it from then on.
     fn record_new_ca(&self) -> Option<Next> {
         let (new, endorsement) = self.view.ca.this_run.endorsed.as_ref()?;
@@ -93,7 +108,9 @@ impl<'a> Situation<'a> {
             Ca::New => {
                 "run `prepare` with --ca-cert and --ca-key if it is your own CA, and otherwise `abort`"
             }
-            Ca::Old => "put it beside ca.key on one of them, as ca-old.key",
+            Ca::Old => {
+                "put it beside ca.key on one of them, as ca-old.key, or go on with the change"
+            }
         };
         Next::Stop(format!(
             "no control-plane node has the {} CA's key; {cure}",

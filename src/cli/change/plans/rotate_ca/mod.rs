@@ -14,6 +14,6 @@ mod objects;
 mod situation;
 mod stages;
 
-pub(crate) use gates::check_order;
+pub(crate) use gates::{SHORTEST_LIFE, check_order};
 pub(crate) use situation::{CaWish, HandOver, looks};
 pub(crate) use stages::rotate_ca;

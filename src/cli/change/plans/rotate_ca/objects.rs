@@ -8,7 +8,7 @@ use super::situation::Situation;
 use crate::cli::change::engine::{Action, CaAction, Condition, Next, Step};
 use crate::cli::change::plans::preconditions::cluster_authority_file;
 use crate::cli::edit::Setting;
-use crate::cli::task::{CaWork, Cas, Component};
+use crate::cli::task::{Ca, CaWork, Cas, Component};
 use crate::cli::view::{AddonPod, KubeadmAddon, SIGNER_FILE};
 
 impl Situation<'_> {
@@ -34,13 +34,22 @@ impl Situation<'_> {
 
     pub(super) fn set_for_joiners(&self, cas: Cas) -> Option<Next> {
         let (authorities, bundle) = (&self.record.authorities, self.view.ca.for_joiners.as_ref()?);
-        let endorsement = self.record.endorsement.clone().filter(|_| cas == Cas::BOTH);
+        // A run that is killed in `finish` still needs the one that is there.
+        let source =
+            if cas == Cas::BOTH { &self.record.endorsement } else { &self.view.ca.endorsement };
+        let endorsement = source.clone().filter(|_| cas.has(Ca::New));
         let held = authorities.among(bundle);
         let is_due = held != Cas::NONE && (held != cas || self.view.ca.endorsement != endorsement);
         is_due.then(|| {
             let title = format!("Have cluster-info give {} to nodes that join", cas.as_str());
             step(title, CaAction::SetForJoiners(authorities.edited(bundle, cas), endorsement))
         })
+    }
+
+    pub(super) fn withdraw_endorsement(&self) -> Option<Next> {
+        let bundle = self.view.ca.endorsement.as_ref().and(self.view.ca.for_joiners.clone())?;
+        let title = "Take the old CA's signature of the new one out of cluster-info";
+        Some(step(title, CaAction::SetForJoiners(bundle, None)))
     }
 
     /// The API servers add each CA to it, and take none out.

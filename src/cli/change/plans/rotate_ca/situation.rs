@@ -102,6 +102,20 @@ impl<'a> Situation<'a> {
         Next::Do(Step::new(title, Action::Change(nodes.iter().map(change).collect())))
     }
 
+    /// A kubelet renews when it likes, so what it held before a signer changed says nothing.
+    pub(super) fn look_again(&self) -> Option<Next> {
+        let is_due = |it: &&NodeView| {
+            is_reached(it, Kubelet) && self.view.ca.this_run.seen_too_early.contains(it.name())
+        };
+        let task = CaTask { authorities: self.record.authorities.clone(), work: CaWork::Look };
+        let look = |node: &NodeView| {
+            (node.name().to_owned(), vec![Change::of_ca(kubelet(node, self.view), task.clone())])
+        };
+        let looks = self.nodes().filter(is_due).map(look).collect::<Vec<_>>();
+        let title = "See again which certificates are in use";
+        (!looks.is_empty()).then(|| Next::Do(Step::new(title, Action::Inspect(looks))))
+    }
+
     /// A step that writes the record so, unless it is so already.
     pub(super) fn note(&self, title: &str, change: impl FnOnce(&mut CaChange)) -> Option<Next> {
         let mut record = self.record.clone();

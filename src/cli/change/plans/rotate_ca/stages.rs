@@ -24,7 +24,7 @@ impl Rotation {
     fn try_next(&self, view: &View, journal: &Journal) -> Result<Next, Error> {
         let Self(wish, scope) = self;
         check_order(wish.stage, journal.ca_change.as_ref())?;
-        let recorded = journal.ca_change.as_ref().filter(|it| !it.progress.has_ended());
+        let recorded = journal.ca_change.as_ref().filter(|it| it.is_open_to(wish.stage));
         if recorded.is_none() && wish.stage != CaStage::Prepare {
             return Ok(Next::Done);
         }
@@ -43,7 +43,9 @@ impl Rotation {
         }
         let at = Situation { wish, scope: *scope, view, record, issuance };
         let begin = || {
-            recorded.is_none().then(|| noting("Record that the change has begun", first.clone()))
+            let note = || noting("Record that the change has begun", first.clone());
+            let last = journal.ca_change.as_ref();
+            recorded.is_none().then(|| at.stop_for_leftovers(last).unwrap_or_else(note))
         };
         let next = at.stop_for_control_plane().or_else(begin).or_else(|| match wish.stage {
             CaStage::Prepare => at.prepare(),
@@ -73,7 +75,10 @@ impl Situation<'_> {
     }
 
     fn abort(&self) -> Option<Next> {
-        self.begin(|_| {}).or_else(|| self.catch_up()).or_else(|| self.drop_the_other())
+        self.stop_unless_key_is_kept()
+            .or_else(|| self.begin(|_| {}))
+            .or_else(|| self.catch_up())
+            .or_else(|| self.drop_the_other())
     }
 
     fn catch_up(&self) -> Option<Next> {
@@ -85,12 +90,12 @@ impl Situation<'_> {
     /// The kubelets come after the bundle is published. Each then starts with the new ConfigMap,
     /// and so brings it into all its pods at once.
     fn trust_both(&self) -> Option<Next> {
-        self.provide_key()
+        self.forget_lost_bundle()
+            .or_else(|| self.provide_key())
             .or_else(|| self.delete_uploaded_certs())
             .or_else(|| self.on_control_plane(trust(Cas::BOTH)))
             .or_else(|| self.set_signers_file(Cas::BOTH))
             .or_else(|| self.set_for_joiners(Cas::BOTH))
-            .or_else(|| self.forget_lost_bundle())
             .or_else(|| self.await_published(Cas::BOTH))
             .or_else(|| self.on_kubelets(trust(Cas::BOTH)))
             .or_else(|| self.note_prepared())
@@ -108,7 +113,8 @@ impl Situation<'_> {
     fn drop_the_other(&self) -> Option<Next> {
         let kept = Cas::from(self.goal());
         let were_pods_prepared = self.record.prepared_at.is_some();
-        self.stop_unless_none_needs_the_other()
+        self.look_again()
+            .or_else(|| self.stop_unless_none_needs_the_other())
             .or_else(|| self.begin(|record| record.is_dropping = true))
             .or_else(|| self.delete_uploaded_certs())
             .or_else(|| self.set_for_joiners(kept))
@@ -125,6 +131,7 @@ impl Situation<'_> {
             })
             .or_else(|| self.restart_addons(self.record.dropped_at.filter(|_| were_pods_prepared)))
             .or_else(|| self.stop_for_the_rest(&trust(kept)))
+            .or_else(|| self.withdraw_endorsement())
     }
 
     fn begin(&self, change: impl FnOnce(&mut CaChange)) -> Option<Next> {

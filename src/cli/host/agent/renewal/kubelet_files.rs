@@ -182,8 +182,8 @@ impl<'a> KubeletFiles<'a> {
     pub(super) fn check_sidecar(&self, wanted: &Renewal) -> Result<(), Obstacle> {
         let Some(Keeper::Run(process)) = &self.serving else { return Ok(()) };
         let process = process.as_ref().ok_or_else(|| {
-            "the kubelet serves the file of `kubelet-certs run`, which is not running; start that, \
-             or pass --only client"
+            "the kubelet serves the file of `kubelet-certs run`, which is not running; start that. \
+             `renew --only client` does without it"
                 .to_owned()
         })?;
         let lifetime = process.flags.value("lifetime").and_then(|it| flags::duration(it).ok());

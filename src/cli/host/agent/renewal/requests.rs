@@ -112,7 +112,8 @@ async fn answer(
             condition.cure = Some("Correct what it objects to")
         }
         Reason::AwaitingApproval if role == Role::KubeletServing => {
-            condition.cure = Some("Have an approver running meanwhile, or pass --only client");
+            condition.cure =
+                Some("Have an approver running meanwhile. `renew --only client` needs none");
         }
         _ => {}
     }

@@ -14,6 +14,7 @@ use crate::cli::edit::Setting;
 use crate::cli::task::Component::{ApiServer, Kubelet};
 use crate::cli::task::{Authorities, Ca, CaWork, Cas, Change, Component, Pem, Standing};
 use crate::cli::view::{AddonPod, CaStage, KubeadmAddon, Node, NodeView, Tried, View};
+use crate::node::{AddressType, NodeAddress};
 use crate::signer::Authority;
 
 #[derive(Clone, Debug)]
@@ -160,6 +161,7 @@ impl Cluster {
     }
 
     pub(super) fn look(&mut self) {
+        self.view.ca.this_run.seen_too_early.clear();
         for node in &mut self.view.nodes {
             let machine = &self.machines[node.name()];
             for component in node.components().filter(|_| !machine.is_down) {
@@ -220,6 +222,7 @@ impl Cluster {
                 api_server: world.view.nodes[0].api_server.clone().filter(|_| is_control_plane),
                 node: Node {
                     is_windows: name == "windows",
+                    addresses: vec![NodeAddress::new(AddressType::InternalIP, &name)],
                     name,
                     uid,
                     is_control_plane,
@@ -310,6 +313,12 @@ impl Cluster {
             return true;
         }
         let this_run = &mut self.view.ca.this_run;
+        if component == Kubelet {
+            this_run.seen_too_early.remove(name);
+        } else if let CaWork::Issue(_) = work {
+            this_run.seen_too_early =
+                self.view.nodes.iter().map(|it| it.name().to_owned()).collect();
+        }
         match (work, machine.control_plane.as_mut().filter(|_| component == ApiServer)) {
             (CaWork::Trust { cas, .. }, None) => machine.trusts = *cas,
             (CaWork::Issue(_), None) => (machine.client, machine.serving) = (leader, leader),

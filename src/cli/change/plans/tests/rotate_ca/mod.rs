@@ -1,15 +1,17 @@
 mod cluster;
 mod simulation;
 
+use std::time::{Duration, SystemTime};
+
 use cluster::Cluster;
 
+use crate::certificate::KeyAlgorithm;
 use crate::cli::change::engine::{Action, Forecast};
 use crate::cli::change::plans::check_order;
 use crate::cli::task::Component::ApiServer;
-use crate::cli::task::{Ca, Cas};
+use crate::cli::task::{Ca, Cas, Pem};
 use crate::cli::view::CaStage::{self, Abort, Finish, Prepare, Switch};
-
-type Twist = fn(&mut Cluster);
+use crate::{Certificate, clock, signer};
 
 fn after(stages: &[CaStage]) -> Cluster {
     let mut cluster = Cluster::new();
@@ -45,7 +47,9 @@ fn each_stage_restarts_each_api_server_at_most_once_and_does_what_it_has_shown()
 
 #[test]
 fn a_stage_stops_for_what_it_cannot_see_and_says_why() {
-    let cases: &[(&str, &[CaStage], Twist, CaStage, &[&str], &str)] = &[
+    /// Its name, the stages before, what then happens, the stage, the nodes given up, and the reason.
+    type Case<'a> = (&'a str, &'a [CaStage], fn(&mut Cluster), CaStage, &'a [&'a str], &'a str);
+    let cases: &[Case] = &[
         (
             "a worker is down",
             &[],
@@ -70,6 +74,54 @@ fn a_stage_stops_for_what_it_cannot_see_and_says_why() {
             Prepare,
             &["cp2"],
             "a control-plane node that is up cannot be given up",
+        ),
+        (
+            "its kubelet is silent, and its API server answers",
+            &[],
+            |it| (it.machine("cp2").is_down, it.view.ca.api_servers) = (true, vec!["cp2".into()]),
+            Prepare,
+            &["cp2"],
+            "the API server on cp2 still answers",
+        ),
+        (
+            "no control plane is left",
+            &[],
+            |it| ["cp1", "cp2"].into_iter().for_each(|name| it.set_down(name)),
+            Prepare,
+            &["cp1", "cp2"],
+            "every control-plane node is given up",
+        ),
+        (
+            "prepare has stopped short",
+            &[],
+            |it| {
+                it.set_down("w1");
+                it.run(Prepare, &[]).unwrap_err();
+            },
+            Switch,
+            &["w1"],
+            "`prepare` is not complete",
+        ),
+        (
+            "the new CA is about to end",
+            &[Prepare],
+            |it| {
+                let record = it.journal.ca_change.as_mut().unwrap();
+                let end = record.authorities.new.as_ref().unwrap().0.not_after();
+                it.view.ca.now = clock::to_unix(end).as_secs() as i64 - 3600;
+                record.authorities.old = Pem(lasting_ca());
+            },
+            Switch,
+            &[],
+            "the new CA lasts only until",
+        ),
+        (
+            "the old key is lost",
+            &[Prepare, Switch],
+            |it| it.control_planes().for_each(|it| it.keys = Ca::New.into()),
+            Abort,
+            &[],
+            "no control-plane node has the old CA's key",
         ),
         (
             "Windows",
@@ -163,4 +215,45 @@ fn a_node_that_was_not_seen_is_looked_at_before_anything_else() {
     let plan = cluster.begin(Finish, &[]);
     let steps = Forecast::new(&plan, &cluster.view, &cluster.journal).unwrap().steps;
     assert!(matches!(&steps[0].action, Action::Inspect(nodes) if nodes.len() == 5));
+}
+
+#[test]
+fn an_abort_that_cannot_be_completed_leaves_the_way_forward_open() {
+    let mut cluster = after(&[Prepare, Switch]);
+    cluster.machine("w1").refuses = true;
+    assert!(cluster.run(Abort, &[]).unwrap_err().starts_with("w1 may still need the new CA"));
+    cluster.machine("w1").refuses = false;
+    assert_eq!([Switch, Finish].map(|stage| cluster.run(stage, &[])), [Ok(()), Ok(())]);
+}
+
+#[test]
+fn a_node_that_was_given_up_at_the_end_is_caught_up_when_it_is_back() {
+    let mut cluster = after(&[Prepare, Switch]);
+    cluster.set_down("w1");
+    assert_eq!(cluster.run(Finish, &["w1"]), Ok(()));
+    cluster.machine("w1").is_down = false;
+    assert_eq!(cluster.machine("w1").trusts, Cas::BOTH);
+    assert!(cluster.run(Prepare, &[]).unwrap_err().starts_with("the last change gave up w1"));
+    assert_eq!(cluster.run(Finish, &[]), Ok(()));
+    assert_eq!(cluster.machine("w1").trusts, Ca::New.into());
+    assert!(cluster.journal.ca_change.unwrap().given_up.is_empty());
+}
+
+#[test]
+fn a_kubelet_that_renews_just_before_the_signer_changes_back_is_not_locked_out() {
+    let mut cluster = after(&[Prepare, Switch]);
+    (cluster.machine("w1").client, cluster.machine("w1").serving) = (Ca::Old, Ca::Old);
+    let outcome = cluster.run_with(Abort, &[], &mut |cluster| {
+        if cluster.control_planes().any(|it| it.signer == Ca::New) {
+            cluster.machine("w1").client = Ca::New;
+        }
+        true
+    });
+    assert_eq!((outcome, cluster.machine("w1").client), (Ok(()), Ca::Old));
+}
+
+fn lasting_ca() -> Certificate {
+    let (key, century) =
+        (KeyAlgorithm::EcdsaP256.generate().unwrap(), Duration::from_hours(876_000));
+    signer::new_ca("lasting", key, SystemTime::now(), century).unwrap().certificate
 }

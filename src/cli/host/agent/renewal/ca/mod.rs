@@ -7,7 +7,7 @@ mod files;
 mod job;
 mod keys;
 mod kubelet_bundles;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod trust;
 

@@ -72,7 +72,10 @@ impl<'a> TrustSwitch<'a> {
         let mut probes = Vec::new();
         let like = files.kubeadm.due.iter().find(|leaf| leaf.kind.role == Role::SchedulerConf);
         let like = like.ok_or_else(|| "scheduler.conf is not from the cluster's CA".to_owned())?;
-        for (ca, signer) in Ca::BOTH.into_iter().filter_map(|it| Some((it, files.key(it).ok()?))) {
+        let signers = Ca::BOTH.into_iter().filter_map(|it| Some((it, files.key(it).ok()?)));
+        // The old one may have expired between two stages. Its clients are refused in any case.
+        for (ca, signer) in signers.filter(|(_, it)| it.certificate.not_after() > SystemTime::now())
+        {
             let (key, lifetime) = (KeyAlgorithm::EcdsaP256.generate()?, Duration::from_hours(1));
             probes.push((ca, reissue(&like.old, key, &signer, SystemTime::now(), lifetime)?));
         }
