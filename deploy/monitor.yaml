@@ -58,13 +58,15 @@ metadata:
     app.kubernetes.io/instance: kubelet-certs
     app.kubernetes.io/component: monitor
 rules:
-  # The API server's pods show its flags. The ConfigMaps have the cluster's CA and kubeadm's settings.
+  # The API server's pods show its flags. The ConfigMaps have the cluster's CA, kubeadm's settings,
+  # and the stage of a change of CA.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kube-root-ca.crt, extension-apiserver-authentication, kubeadm-config, kubelet-config]
+    resourceNames:
+      [kube-root-ca.crt, extension-apiserver-authentication, kubeadm-config, kubelet-config, kubelet-certs-rollout]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

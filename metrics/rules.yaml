@@ -311,6 +311,7 @@ groups:
           description: "`sudo kubelet-certs status` on the node gives the command that restarts it."
           runbook_url: docs/troubleshooting.md#stalecertificate
       - alert: KubeletCertsCaChangeUnfinished
+        # Fires when: A stage of `rotate-ca` is not complete after three hours, or the next has not begun after a week.
         # A stage takes minutes, and the operator may leave days between two of them.
         expr: |
           time() - max without (instance, pod) (kubelet_certs_ca_change_timestamp_seconds{state="begun"}) > 3 * 3600

@@ -2,7 +2,8 @@
 
 use super::laptop::Laptop;
 use super::scene::{Scene, assert_only_ca, ca_of, issuers, trusted};
-use crate::harness::{CP, Cluster, Node, W1, W2, W3, kubectl, nodes, try_kubectl, until};
+use crate::harness::{CP, Cluster, IMAGE, Node, W1, W2, W3, kubectl, nodes, try_kubectl, until};
+use crate::reader::Reader;
 use crate::renew::renew;
 use crate::rollout::{assert_usable, assert_verified, enable, succeeds};
 use crate::traffic::Traffic;
@@ -253,4 +254,34 @@ fn nodes_that_are_down_join_or_are_upgraded_between_stages_are_caught_up() {
     laptop.succeeds("finish", "new");
     assert_only_ca(&new, &[CP, CP2, W1, W2, W3]);
     assert_verified(&[CP, CP2, W1, W2, W3]);
+}
+
+/// Its kubelets are self-signed, and its API server does not verify them.
+#[test]
+fn the_manuals_page_changes_the_ca_of_a_cluster_as_kubeadm_made_it() {
+    let _cluster = Cluster::with_workers(&[W1]);
+    let (laptop, old) = (Laptop::new(), ca_of(CP));
+    let page = Reader::open("change-ca", &laptop.path(""));
+    laptop.sh("cp old own");
+    let follow = |section, stage: &str| {
+        let flags = format!("--image {IMAGE}{}", if stage == "status" { "" } else { " --yes" });
+        let command = format!("KUBECONFIG=own kubelet-certs rotate-ca {stage} {flags}");
+        page.run((section, 0), &[(&format!("kubelet-certs rotate-ca {stage}"), &command)])
+    };
+
+    follow("1. Prepare", "prepare");
+    follow("Go back", "abort");
+    assert_eq!((ca_of(CP), trusted(CP), trusted(W1)), (old.clone(), [1].into(), [1].into()));
+
+    follow("1. Prepare", "prepare");
+    page.run(("1. Prepare", 1), &[("kubectl", "KUBECONFIG=own kubectl")]);
+    follow("2. Switch", "switch");
+    assert!(laptop.can_log_in("own") && !laptop.can_log_in("old"));
+    assert!(follow("Where it stands", "status").contains("rotate-ca finish"));
+    follow("3. Finish", "finish");
+    assert!(laptop.can_log_in("new.conf") && !laptop.can_log_in("own"));
+    assert_ne!(ca_of(CP), old);
+    assert_eq!([CP, W1].map(trusted), [[1].into(), [1].into()]);
+    assert_usable(&[CP, W1]);
+    page.assert_all_was_followed();
 }

@@ -310,3 +310,17 @@ groups:
           summary: A program on {{ $labels.node }} still runs with the certificate "{{ $labels.role }}" that it had before.
           description: "`sudo kubelet-certs status` on the node gives the command that restarts it."
           runbook_url: docs/troubleshooting.md#stalecertificate
+      - alert: KubeletCertsCaChangeUnfinished
+        # Fires when: A stage of `rotate-ca` is not complete after three hours, or the next has not begun after a week.
+        # A stage takes minutes, and the operator may leave days between two of them.
+        expr: |
+          time() - max without (instance, pod) (kubelet_certs_ca_change_timestamp_seconds{state="begun"}) > 3 * 3600
+          or
+          time() - max without (instance, pod) (kubelet_certs_ca_change_timestamp_seconds) > 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A change of the cluster's CA is left half way: `rotate-ca {{ $labels.stage }}` has been {{ $labels.state }}
+            for {{ $value | humanizeDuration }}.
+          description: "`kubelet-certs rotate-ca status` says what is left. Until it ends, the keys of both CAs open the cluster."
+          runbook_url: docs/change-ca.md#where-it-stands

@@ -8,6 +8,7 @@ use crate::cli::commands::plan::PlanFlags;
 use crate::cli::commands::report::node_argument;
 
 #[derive(Args)]
+#[command(next_help_heading = "Each stage")]
 pub(super) struct StageFlags {
     /// Write a kubeconfig with which you can go on after this stage [default: beside yours, as
     /// FILE.rotate-ca, if `switch` or `abort` has to replace its certificate]

@@ -11,7 +11,7 @@ use crate::cli::change::plans::check_order;
 use crate::cli::task::Component::ApiServer;
 use crate::cli::task::{Ca, Cas, Pem};
 use crate::cli::view::CaStage::{self, Abort, Finish, Prepare, Switch};
-use crate::{Certificate, clock, signer};
+use crate::{clock, signer};
 
 fn after(stages: &[CaStage]) -> Cluster {
     let mut cluster = Cluster::new();
@@ -106,10 +106,11 @@ fn a_stage_stops_for_what_it_cannot_see_and_says_why() {
             "the new CA is about to end",
             &[Prepare],
             |it| {
-                let record = it.journal.ca_change.as_mut().unwrap();
-                let end = record.authorities.new.as_ref().unwrap().0.not_after();
-                it.view.ca.now = clock::to_unix(end).as_secs() as i64 - 3600;
-                record.authorities.old = Pem(lasting_ca());
+                let (key, now) = (KeyAlgorithm::EcdsaP256.generate().unwrap(), SystemTime::now());
+                let brief = signer::new_ca("brief", key, now, Duration::from_hours(23)).unwrap();
+                it.view.ca.now = clock::to_unix(now).as_secs().try_into().unwrap();
+                it.journal.ca_change.as_mut().unwrap().authorities.new =
+                    Some(Pem(brief.certificate));
             },
             Switch,
             &[],
@@ -250,10 +251,4 @@ fn a_kubelet_that_renews_just_before_the_signer_changes_back_is_not_locked_out()
         true
     });
     assert_eq!((outcome, cluster.machine("w1").client), (Ok(()), Ca::Old));
-}
-
-fn lasting_ca() -> Certificate {
-    let (key, century) =
-        (KeyAlgorithm::EcdsaP256.generate().unwrap(), Duration::from_hours(876_000));
-    signer::new_ca("lasting", key, SystemTime::now(), century).unwrap().certificate
 }
