@@ -70,8 +70,12 @@ async fn carry_out(
     let issuance = engine.view().kubeadm_config.issuance()?;
     engine.look(plans::looks(engine.view(), &authorities, issuance), interruption).await?;
     let mut before = page.clone();
-    let listed = dependents::list(&api, stage, &authorities, under_way, engine.view(), &mut before);
-    interruption.unless(listed).await?;
+    // `prepare` ends with the same list, which is enough when it is run again.
+    if stage != CaStage::Prepare || under_way.is_none() {
+        let listed =
+            dependents::list(&api, stage, &authorities, under_way, engine.view(), &mut before);
+        interruption.unless(listed).await?;
+    }
     if stage == CaStage::Finish && options.is_dry_run {
         interruption
             .unless(dependents::list_new_issues(&api, &authorities, engine.view(), &mut before))
