@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::bounded::{Bounded, ShortText, lenient_time};
 use super::ca_change::{AddonPod, KubeadmAddon};
+use super::pod::ContainerStatus;
 use crate::clock;
 
 #[derive(Default, Deserialize)]
@@ -185,22 +186,4 @@ struct Status {
 struct Condition {
     r#type: ShortText,
     status: ShortText,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    state: State,
-}
-
-#[derive(Default, Deserialize)]
-struct State {
-    running: Option<Running>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Running {
-    #[serde(deserialize_with = "lenient_time")]
-    started_at: Option<SystemTime>,
 }

@@ -140,20 +140,20 @@ struct Status {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ContainerStatus {
-    state: ContainerState,
+pub(super) struct ContainerStatus {
+    pub(super) state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
-struct ContainerState {
-    running: Option<Running>,
+pub(super) struct ContainerState {
+    pub(super) running: Option<Running>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Running {
+pub(super) struct Running {
     #[serde(deserialize_with = "lenient_time")]
-    started_at: Option<SystemTime>,
+    pub(super) started_at: Option<SystemTime>,
 }
 
 #[derive(Default, Deserialize)]

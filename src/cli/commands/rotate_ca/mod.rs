@@ -51,6 +51,7 @@ enum Stage {
 
 const EXAMPLES: &str = "\
 Examples:
+  kubelet-certs rotate-ca prepare --help
   kubelet-certs rotate-ca prepare --dry-run
   kubelet-certs rotate-ca prepare
   kubelet-certs rotate-ca switch --write-kubeconfig new.conf

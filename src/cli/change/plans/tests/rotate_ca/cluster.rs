@@ -336,6 +336,10 @@ impl Cluster {
             (CaWork::Seal { ca, recipient }, Some(own)) if own.keys.has(*ca) => {
                 this_run.sealed.insert(recipient.clone(), format!("for {recipient}"));
             }
+            (CaWork::Keep { .. }, Some(own)) if own.keys == Cas::BOTH => {
+                let new = change.ca_task().unwrap().authorities.new.clone();
+                this_run.endorsed = new.map(|new| (new, String::new()));
+            }
             (CaWork::Keep { ca, sealed }, Some(own)) if *sealed == format!("for {name}") => {
                 own.keys = own.keys | (*ca).into();
             }

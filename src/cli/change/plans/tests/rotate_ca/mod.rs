@@ -252,3 +252,16 @@ fn a_kubelet_that_renews_just_before_the_signer_changes_back_is_not_locked_out()
     });
     assert_eq!((outcome, cluster.machine("w1").client), (Ok(()), Ca::Old));
 }
+
+#[test]
+fn the_endorsement_is_there_from_prepare_until_finish_is_done() {
+    let mut cluster = after(&[Prepare]);
+    // As if a run was killed between storing the operator's key and recording that.
+    (cluster.journal.ca_change.as_mut().unwrap().endorsement, cluster.is_endorsed) = (None, false);
+    assert_eq!([Prepare, Switch].map(|stage| cluster.run(stage, &[])), [Ok(()), Ok(())]);
+    let outcome = cluster.run_with(Finish, &[], &mut |cluster| {
+        assert!(cluster.is_endorsed || cluster.machines.values().all(|it| !it.trusts.has(Ca::Old)));
+        true
+    });
+    assert_eq!((outcome, cluster.is_endorsed), (Ok(()), false));
+}

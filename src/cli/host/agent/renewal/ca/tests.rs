@@ -261,6 +261,24 @@ fn a_key_that_is_made_on_one_node_reaches_another_and_signs_only_for_the_cluster
     }
 }
 
+#[test]
+fn no_client_of_a_ca_that_has_expired_is_expected_to_log_in() {
+    for (name, age, expected) in
+        [("valid", Duration::ZERO, &Ca::BOTH[..]), ("expired", 2 * DAY, &[Ca::Old])]
+    {
+        let key = KeyAlgorithm::EcdsaP256.generate().unwrap();
+        let other = new_ca("other", key, SystemTime::now() - age, DAY).unwrap();
+        let machine = control_plane();
+        machine.write(BUNDLE, &bundle(Ca::Old.into()));
+        machine.write(&format!("{PKI}/ca-new.key"), &other.key.to_pem());
+        let authorities = Authorities { new: Some(Pem(other.certificate)), ..AUTHORITIES.clone() };
+        let host = host(&machine);
+        let files = CaFiles::read(&host, &authorities).unwrap();
+        let probes = TrustSwitch::prepare(&files, Cas::BOTH, None).unwrap().probes;
+        assert_eq!(probes.iter().map(|(ca, _)| *ca).collect::<Vec<_>>(), expected, "{name}");
+    }
+}
+
 fn describe(Standing { trusted, known, needed, .. }: Standing) -> String {
     format!("trusts {}, knows {}, needs {}", trusted.as_str(), known.as_str(), needed.as_str())
 }

@@ -38,7 +38,7 @@ pub(super) struct TrustSwitch<'a> {
     in_use: Vec<&'static KubeadmFile>,
     both: Trust,
     /// For each CA whose key is here, a certificate to try logging in with. It is never stored.
-    probes: Vec<(Ca, Pair)>,
+    pub(super) probes: Vec<(Ca, Pair)>,
     /// When the files last changed.
     switched: Cell<SystemTime>,
     has_restarted: Cell<bool>,
