@@ -241,12 +241,12 @@ fn nodes_that_are_down_join_or_are_upgraded_between_stages_are_caught_up() {
     ));
     W3.off();
     await_down(W3);
-    let printed = laptop.fails("finish", "new", "w3 may still need the old CA");
-    assert!(printed.contains("w1: kubelet-client is renewed"));
+    laptop.fails("finish", "new", "a node is down (w3)");
     assert_eq!(trusted(CP), [2].into());
 
     cluster.stage("it is given up, comes back with the old CA, and is caught up");
-    laptop.succeeds("finish --give-up w3", "new");
+    let printed = laptop.succeeds("finish --give-up w3", "new");
+    assert!(printed.contains("w1: kubelet-client is renewed"));
     W3.boot();
     W3.await_ready();
     assert_eq!(trusted(W3), [2].into());
