@@ -197,7 +197,8 @@ fn assert_documented(exposition: &str) {
     let shared = ["kubelet_certs_build_info", "kubelet_certs_log_lines_dropped_total"];
     // These have a series only if there is something to say, and other tests give them that.
     let is_due = |name: &&str| {
-        !["_problem", "_unseen", "_in_time", "_probe_state"].iter().any(|it| name.ends_with(it))
+        let sometimes = ["_problem", "_unseen", "_in_time", "_probe_state", "_ca_change_"];
+        !sometimes.iter().any(|it| name.contains(it))
     };
     assert_eq!(
         rows.map(|(name, _)| name).filter(is_due).chain(shared).collect::<BTreeSet<_>>(),
