@@ -38,7 +38,9 @@ mod extended {
         let (kubelets, serials) = (both.map(Node::kubelet_run), both.map(Node::served_serial));
 
         cluster.stage("this release checks the cluster as it is");
-        succeeds("check --require-verification");
+        // The approver is not ready for a while after the API server has been restarted.
+        kubectl(&format!("-n kube-system wait --for=condition=Available --timeout=2m {APPROVER}"));
+        succeeds("check --require-verification --wait 2m");
         assert!(succeeds("list").contains("kubelet-serving"));
 
         cluster.stage("enable upgrades the approver, keeps its policy, and restarts nothing");

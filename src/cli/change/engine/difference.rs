@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::ca_actions;
 use super::console::Difference;
 use super::objects::is_installed_by_us;
-use super::step::{Action, Manifest, Step};
+use super::step::{Action, CaAction, Manifest, Step};
 use crate::cli::client::Client;
 use crate::cli::edit::{CA_FLAG, Setting};
-use crate::cli::task::{CaWork, Component, Edit, File, Issuance, Program};
+use crate::cli::task::{CaWork, Component, Edit, File, Issuance, Program, members};
 use crate::cli::view::{NodeView, Serving, Template, View};
 use crate::{Error, text};
 
@@ -48,7 +47,7 @@ pub(super) async fn differences(
                     after: edit.part_of(&object),
                 });
             }
-            Action::Ca(action) => all.extend(ca_actions::difference(action, view)?),
+            Action::Ca(action) => all.extend(of_ca_action(action, view)?),
             Action::None | Action::Inspect(_) | Action::Collect(_) => {}
         }
     }
@@ -168,4 +167,28 @@ fn only_fields_of(ours: &Value, existing: Value) -> Value {
         }
         (_, existing) => existing,
     }
+}
+
+fn of_ca_action(action: &CaAction, view: &View) -> Result<Option<Difference>, Error> {
+    let subjects =
+        |bundle: &str| members(bundle).iter().map(|it| format!("{}\n", it.subject())).collect();
+    let (subject, before, after) = match action {
+        CaAction::SetForJoiners(bundle, _) => (
+            "The CAs in ConfigMap kube-public/cluster-info",
+            subjects(view.ca.for_joiners.as_deref().unwrap_or_default()),
+            subjects(bundle),
+        ),
+        CaAction::SetForClients(bundle) => (
+            "The CAs in ConfigMap kube-system/extension-apiserver-authentication",
+            subjects(&view.ca.for_clients),
+            subjects(bundle),
+        ),
+        CaAction::SetSignersFile(file) => (
+            "ConfigMap kube-system/kubeadm-config",
+            view.kubeadm_config.text.clone(),
+            view.kubeadm_config.with(Setting::KubeadmSigner, file)?.text,
+        ),
+        _ => return Ok(None),
+    };
+    Ok(Some(Difference { subject: subject.to_owned(), before, after }))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::ca_actions;
+use super::ca_forecast;
 use super::journal::{Journal, Note};
 use super::step::{Action, Condition, Next, Plan, Step};
 use crate::Error;
@@ -51,7 +51,7 @@ impl Forecast {
 /// Takes in what an agent has said. An API server's setting is seen in its mirror pod instead.
 pub(super) fn learn(view: &mut View, node: &str, change: &Change, outcome: &Outcome) {
     if let Some(task) = change.ca_task() {
-        return ca_actions::learn(view, node, change.component(), task, outcome);
+        return ca_forecast::learn(view, node, change.component(), task, outcome);
     }
     let Some(node) = view.node_mut(node) else { return };
     if change.renewal().is_some() {
@@ -82,7 +82,7 @@ fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<()
         Action::RestoreScraper(edit) => {
             journal.note(&Note::ScraperRestored(edit.clone().into()), view)
         }
-        Action::Ca(action) => ca_actions::assume_done(action, view)?,
+        Action::Ca(action) => ca_forecast::assume_done(action, view)?,
         Action::Inspect(looks) => {
             for (node, changes) in looks {
                 view.ca.this_run.seen_too_early.remove(node);
@@ -99,7 +99,7 @@ fn assume_done(step: &Step, view: &mut View, journal: &mut Journal) -> Result<()
     }
     for (node, change) in step.changes() {
         if let Some(task) = change.ca_task() {
-            let outcome = ca_actions::hoped_for(view, node, change.component(), task);
+            let outcome = ca_forecast::hoped_for(view, node, change.component(), task);
             learn(view, node, change, &outcome);
             continue;
         }

@@ -9,6 +9,7 @@
 
 mod batch;
 mod ca_actions;
+mod ca_forecast;
 mod caller;
 mod conditions;
 mod consent;
