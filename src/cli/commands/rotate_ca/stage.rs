@@ -15,7 +15,7 @@ use crate::cli::commands::report::Page;
 use crate::cli::output;
 use crate::cli::signals::Interruption;
 use crate::cli::survey::{Chosen, read_facts};
-use crate::cli::task::{Authorities, Cas, Pem, members};
+use crate::cli::task::{Authorities, Ca, Pem, members};
 use crate::cli::view::{CaChange, CaStage, View};
 use crate::cluster::{Api, Source};
 use crate::{Error, text};
@@ -55,7 +55,9 @@ async fn carry_out(
     let mut engine = interruption.unless(Engine::open(&api, &options, terminal)).await?;
     let under_way = record.as_ref().filter(|it| it.is_open_to(stage));
     let mut own_cas = members(&engine.view().authority);
-    own_cas.extend(record.iter().flat_map(|it| members(&it.authorities.edited("", Cas::BOTH))));
+    if let Some(CaChange { authorities, .. }) = &record {
+        own_cas.extend(Ca::BOTH.into_iter().filter_map(|ca| authorities.get(ca).cloned()));
+    }
     let bundle_file = BundleFile::check(write_bundle, &own_cas, caller.file())?;
     if under_way.is_none() && stage != CaStage::Prepare {
         let Some(record) = record.filter(|_| !options.is_dry_run) else {

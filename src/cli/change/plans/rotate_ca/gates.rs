@@ -67,13 +67,11 @@ impl Situation<'_> {
                      its kubelet, or shut it down"
                 )
             }),
-            self.view.control_plane().next().filter(|_| self.control_plane().next().is_none()).map(
-                |_| {
-                    Next::Stop("every control-plane node is given up, and one is needed".to_owned())
-                },
-            ),
-            self.view.control_plane().next().is_none().then(|| {
-                Next::Stop(format!("no Node has the label {CONTROL_PLANE_LABEL}; put that back"))
+            self.control_plane().next().is_none().then(|| {
+                Next::Stop(match self.view.control_plane().next() {
+                    Some(_) => "every control-plane node is given up, and one is needed".to_owned(),
+                    None => format!("no Node has the label {CONTROL_PLANE_LABEL}; put that back"),
+                })
             }),
             stop_for(unlabelled, |nodes| {
                 format!(
